@@ -1,0 +1,35 @@
+"""Where TensorFlow runs."""
+
+import os
+
+import numpy as np
+import tensorflow as tf
+
+from lockstep_spec import Array, DeviceError, Recipe
+
+VERSION = f"TensorFlow {tf.__version__}"
+
+# Without this TensorFlow takes nearly all of a GPU's memory. It is read at the GPU's first use.
+os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+
+
+def select_device(recipe: Recipe) -> str:
+    """The GPUs if there are enough for the workers, else the CPU if that is allowed."""
+    if recipe.device == "cpu":
+        return "CPU"
+    if len(tf.config.list_physical_devices("GPU")) >= recipe.workers:
+        tf.config.experimental.enable_tensor_float_32_execution(False)  # on by default
+        tf.config.set_soft_device_placement(False)  # or an operation may move to the CPU unseen
+        return "GPU"
+    if recipe.device == "gpu":
+        raise DeviceError(
+            f"{VERSION} sees no GPU for {recipe.workers} worker(s). Install its CUDA libraries "
+            "(pip install -r requirements/gpu-tf.txt) or use --device cpu."
+        )
+    return "CPU"
+
+
+def place(values: Array, recipe: Recipe) -> tf.Tensor:
+    """The values as a tensor on the recipe's device."""
+    with tf.device(select_device(recipe)):
+        return tf.identity(np.asarray(values, recipe.dtype))

@@ -1,0 +1,17 @@
+"""The three update rules, as PyTorch's own optimizers."""
+
+from functools import partial
+
+import torch
+
+from lockstep_spec import ADAM_BETAS, ADAM_EPSILON, MOMENTUM
+
+sgd = partial(torch.optim.SGD)
+momentum = partial(torch.optim.SGD, momentum=MOMENTUM)
+adam = partial(torch.optim.Adam, betas=ADAM_BETAS, eps=ADAM_EPSILON)
+
+OPTIMIZERS: dict[str, partial[torch.optim.Optimizer]] = {
+    "sgd": sgd,
+    "momentum": momentum,
+    "adam": adam,
+}

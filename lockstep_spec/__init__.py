@@ -1,0 +1,34 @@
+"""The question that every implementation answers. NumPy only, and no model arithmetic.
+
+An implementation is one generator::
+
+    def train(problem, recipe):
+        ...
+        yield loss, {"weights": weights, "bias": bias}  # once per update
+
+`loss` is the batch's objective before the update, and the parameters are those after it.
+The objective is the mean loss over the batch plus (l2 / 2)·‖weights‖².
+"""
+
+from lockstep_spec.errors import DeviceError, InputError, LockstepError, WorkerError
+from lockstep_spec.problem import Array, Problem
+from lockstep_spec.recipe import ADAM_BETAS, ADAM_EPSILON, MOMENTUM, Recipe, Rows, count
+from lockstep_spec.trace import Steps, Trace, Train
+
+__all__ = [
+    "ADAM_BETAS",
+    "ADAM_EPSILON",
+    "MOMENTUM",
+    "Array",
+    "DeviceError",
+    "InputError",
+    "LockstepError",
+    "Problem",
+    "Recipe",
+    "Rows",
+    "Steps",
+    "Trace",
+    "Train",
+    "WorkerError",
+    "count",
+]
