@@ -1,0 +1,45 @@
+"""The fixed tolerances that people use today, to score beside Lockstep."""
+
+from collections import Counter
+
+import numpy as np
+
+from lockstep_spec import Array, Problem, Recipe, Train
+
+ASSERT_CLOSE = {"float32": (1.3e-6, 1e-5), "float64": (1e-7, 1e-7)}  # PyTorch's rtol and atol
+RULES = ("Lockstep", "assert_close", "absolute 1e-5", "absolute 1e-3")
+
+
+def trajectory(train: Train, problem: Problem, recipe: Recipe) -> Array:
+    """A row per step: the loss, then every parameter by sorted name."""
+    from lockstep.running.snapshots import to_array
+
+    own = Problem(
+        problem.features.copy(),
+        problem.labels.copy(),
+        {k: v.copy() for k, v in problem.start.items()},
+    )
+    with np.errstate(all="ignore"):
+        rows = [
+            np.hstack([to_array(v).ravel() for v in (loss, *(values[k] for k in sorted(values)))])
+            for loss, values in train(own, recipe)
+        ]
+    return np.array(rows, float)
+
+
+def rejections(actual: Array, expected: Array, dtype: str) -> Counter[str]:
+    """Which fixed rules reject a trajectory."""
+    limits = zip(RULES[1:], (ASSERT_CLOSE[dtype], (0, 1e-5), (0, 1e-3)), strict=True)
+    same_shape = actual.shape == expected.shape
+    return Counter(
+        rule
+        for rule, (rtol, atol) in limits
+        if not (same_shape and np.allclose(actual, expected, rtol, atol))
+    )
+
+
+def row(title: str, counts: Counter[str], of: int) -> str:
+    return f"| {title}, of {of:,} | " + " | ".join(f"{counts[rule]:,}" for rule in RULES) + " |"
+
+
+HEADER = f"| | {' | '.join(RULES)} |\n|---|" + "---:|" * len(RULES)

@@ -1,0 +1,147 @@
+"""The problems that an implementation is run on: the example, the suite, and short probes."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from lockstep_spec import MOMENTUM, Array, InputError, Problem, Recipe
+from lockstep_spec.shards import subset
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    """A logistic-regression problem with its recipe."""
+
+    name: str
+    problem: Problem
+    recipe: Recipe
+    first_steps: int | None = None
+    """If given, only so many steps are run and judged."""
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.problem.labels)
+
+    @property
+    def steps(self) -> int:
+        whole = self.recipe.steps(self.n_rows)
+        return min(whole, self.first_steps or whole)
+
+    @cached_property
+    def start(self) -> Array:
+        """The weights and then the bias, like a row of a trace."""
+        return np.append(self.problem.start["weights"], self.problem.start["bias"]).astype(float)
+
+    @cached_property
+    def squared_lengths(self) -> Array:
+        """‖x‖² + 1 for each row: the 1 is the bias's feature."""
+        features = self.problem.features
+        return np.einsum("ij,ij->i", features, features, dtype=np.float64) + 1
+
+
+def problem_of(features: Array, labels: Array, start: Array, dtype: str) -> Problem:
+    """A problem in one dtype. `start` holds the weights and then the bias."""
+    first = np.array(start, dtype)
+    parameters = {"weights": first[:-1], "bias": first[-1:].reshape(())}
+    return Problem(np.asarray(features, dtype, order="C"), np.asarray(labels, dtype), parameters)
+
+
+EXAMPLE_FEATURES = np.array([
+    [-0.1, 1.4], [-0.5, -0.1], [1.3, 0.9], [-0.6, 0.4], [-1.5, 0.4], [0.2, 0.2],
+    [-0.3, -0.4], [0.7, -0.8], [1.1, -1.5], [-1.0, 0.9], [-0.5, -1.5], [-1.3, -0.4],
+    [-1.4, -1.2], [-0.9, -1.1], [0.4, -1.3], [-0.4, 0.6], [0.3, -0.5],
+])  # fmt: skip
+EXAMPLE_LABELS = np.array([0, 0, 1, 0, 0, 1, 1, 1, 1, 0, 1, 0, 0, 1, 1, 0, 1], float)
+EXAMPLE_START = np.array([-4.0, 29.0, 0.0])
+
+
+def example(recipe: Recipe) -> Case:
+    """The 17 points, from w = (−4, 29) and b = 0."""
+    problem = problem_of(EXAMPLE_FEATURES, EXAMPLE_LABELS, EXAMPLE_START, recipe.dtype)
+    return Case("example", problem, recipe)
+
+
+MOST_SUITE_ROWS = 100_000
+
+
+def suite(recipe: Recipe) -> list[Case]:
+    """Small cases, on one of which each known mistake shows. They vary data, start and rate."""
+    # name, rows, features, their scale, the starting weights' scale, the rate
+    plans = [
+        ("zero-start", 23, 3, 1, 0, 0.3),  # every logit is exactly 0
+        ("random-start", 19, 4, 1, 0.7, 0.07),  # a penalty acts from the first step
+        ("wide", 7, 11, 1, 0.3, 0.2),
+        ("unscaled", 23, 3, 300, 0.003, 3e-5),
+        ("small-gradients", 19, 3, 1e-6, 1e-3, 0.013),  # Adam's epsilon matters
+        ("large-logits", 31, 3, 1, 13, 1.3),  # the sigmoid rounds to 1, but exp stays finite
+        ("huge-logits", 31, 3, 30, 17, 0.11),  # exp overflows, even in float64
+    ]
+    if recipe.batch_size and 6 < recipe.batch_size < MOST_SUITE_ROWS:
+        plans.append(("short-last-batch", recipe.batch_size * 3 // 2, 3, 1, 0.7, 0.1))
+    cases = [example(recipe)]
+    for seed, (name, n_rows, n_features, scale, spread, rate) in enumerate(plans):
+        random = np.random.RandomState(seed)
+        features = random.standard_normal((n_rows, n_features))
+        labels = features[:, 0] + random.standard_normal(n_rows) > 0.4
+        start = np.append(spread * np.cos(np.arange(n_features) * 2 + 1) * 1.5, 0.6 * bool(spread))
+        problem = problem_of(scale * features, labels, start + 0.0, recipe.dtype)
+        cases.append(Case(name, problem, replace(recipe, learning_rate=rate)))
+    # A rate above 1 / l2 would make the penalty itself diverge.
+    most = 1 / recipe.l2 if recipe.l2 else np.inf
+    return [with_rate(case, min(case.recipe.learning_rate, most)) for case in cases]
+
+
+def with_rate(case: Case, rate: float) -> Case:
+    return replace(case, recipe=replace(case.recipe, learning_rate=rate))
+
+
+def safe_rate(case: Case) -> float:
+    """A rate at which descent cannot diverge, cut to one digit.
+
+    The objective's curvature is at most L = mean(‖x‖² + 1) / 4 + l2, and descent is stable up to
+    2 / L. Any one row may fill a mini-batch, so there the longest row stands for the mean.
+    """
+    recipe, lengths = case.recipe, case.squared_lengths
+    length = lengths.mean() if case.steps == recipe.epochs else lengths.max()
+    rate = {
+        "sgd": 1 / (length / 4 + recipe.l2),
+        "momentum": (1 - MOMENTUM) / (length / 4 + recipe.l2),
+        # Adam moves every parameter by about the rate. This keeps a logit's move near 0.1.
+        "adam": 0.1 / math.sqrt(length * len(case.start)),
+    }[recipe.optimizer]
+    if not rate > np.finfo(recipe.dtype).tiny:
+        raise InputError("The data's numbers are too large for any rate: try --standardize.")
+    digits = f"{rate:.15e}"
+    return float(digits[0] + digits[digits.index("e") :])
+
+
+PROBE_BATCH = 12
+PROBE_STEPS = 6
+PROBE_SHRINK = 2.0**-20
+
+
+def probes(case: Case) -> list[Case]:
+    """Brief runs on a few of a case's rows, which win back the power that long sums cost.
+
+    `few-rows` shortens the sums over rows. `small-start` also shrinks the start, which quiets the
+    sums over features and the rounding of the parameters themselves. Both keep the case's
+    remainders by batch size and by workers, so they ask for nothing that the case does not.
+    """
+    recipe, whole = case.recipe, case.n_rows
+
+    def shortened(size: int, near: int) -> int:
+        return min(size, near + (size - near) % recipe.workers)
+
+    if recipe.batch_size is None or recipe.batch_size >= whole:
+        n_rows = shortened(whole, 2 * PROBE_BATCH)
+    else:
+        batch = shortened(recipe.batch_size, PROBE_BATCH)
+        last = shortened(whole % recipe.batch_size, 2)
+        n_rows = min(2, whole // recipe.batch_size) * batch + last
+        recipe = replace(recipe, batch_size=batch)
+    few = subset(case.problem, np.linspace(0, whole - 1, n_rows).round().astype(int))
+    small = problem_of(few.features, few.labels, case.start * PROBE_SHRINK, recipe.dtype)
+    wanted = [("few-rows", few, n_rows < whole), ("small-start", small, case.start.any())]
+    return [Case(name, problem, recipe, PROBE_STEPS) for name, problem, new in wanted if new]

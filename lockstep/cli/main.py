@@ -1,0 +1,181 @@
+"""The commands. Each only passes its options to the function of the same name, and prints."""
+
+import json
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+import lockstep
+from lockstep.cli.flags import (
+    COLUMNS,
+    JSON,
+    READING,
+    RECIPE,
+    REPORT,
+    RUNNING,
+    SAVE,
+    SCALING,
+    with_flags,
+)
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+    epilog="Exit status: 0 match or done, 1 mismatch, 2 error, 3 inconclusive.",
+)
+
+TABLE = "CSV or other delimited text, .gz, Parquet, .xlsx, .npz, or - for standard input."
+Data = Annotated[str | None, Argument(metavar="[DATA]", help=TABLE, show_default=False)]
+Backends = Annotated[str, Option(metavar="NAMES", help="Which implementations run.")]
+Backend = Annotated[str, Option(metavar="NAME", help="numpy, tf or torch.")]
+ALL_BACKENDS = "numpy,tf,torch"
+
+
+def print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"lockstep {version('lockstep-parity')}")
+        raise typer.Exit
+
+
+@app.callback()
+def about(
+    version: Annotated[
+        bool, Option("--version", callback=print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Do these implementations train the same, and if not, where and why?"""
+
+
+@app.command()
+@with_flags(RECIPE, RUNNING, SCALING, COLUMNS, READING, JSON, REPORT, SAVE)
+def compare(data: Data = None, backends: Backends = ALL_BACKENDS, **options: Any) -> None:
+    """Train on NumPy, TensorFlow and PyTorch, and give a verdict. Without DATA: the example."""
+    with outcome(options) as conclude:
+        conclude(lockstep.compare(data, backends=backends, **options))
+
+
+@app.command()
+@with_flags(RECIPE, RUNNING, SCALING, COLUMNS, READING, JSON, REPORT, SAVE)
+def check(
+    port: Annotated[
+        str, Argument(metavar="PORT", help="file.py, file.py:function or a trace file.")
+    ],
+    data: Data = None,
+    reference: Annotated[
+        str | None, Option(metavar="REF.py", help="Your own train and setup, for any model.")
+    ] = None,
+    case: Annotated[str | None, Option(metavar="NAME", help="Run this one case only.")] = None,
+    **options: Any,
+) -> None:
+    """Judge your own implementation, and name its mistake. Without DATA: a built-in suite."""
+    with outcome(options) as conclude:
+        conclude(lockstep.check(port, data, reference=reference, case=case, **options))
+
+
+@app.command()
+@with_flags(RECIPE, RUNNING, SCALING, COLUMNS, READING, JSON, REPORT)
+def train(
+    data: Annotated[list[str], Argument(metavar="DATA", help=f"{TABLE} Or several Parquet files.")],
+    output: Annotated[
+        Path | None, Option("-o", "--output", metavar="MODEL.json", help="Save the model.")
+    ] = None,
+    backend: Backend = "numpy",
+    **options: Any,
+) -> None:
+    """Fit to convergence, or by a recipe if one is given, and save the model."""
+    with outcome(options) as conclude:
+        conclude(
+            lockstep.train(data if data[1:] else data[0], output=output, backend=backend, **options)
+        )
+
+
+@app.command()
+@with_flags(RUNNING, READING, JSON)
+def predict(
+    model: Annotated[Path, Argument(metavar="MODEL.json", help="As saved by train.")],
+    data: Annotated[str, Argument(metavar="DATA", help=TABLE)],
+    output: Annotated[
+        Path | None, Option("-o", "--output", metavar="FILE", help="Default: standard output.")
+    ] = None,
+    backend: Backend = "numpy",
+    **options: Any,
+) -> None:
+    """Write probability,class for each row, as CSV."""
+    as_json = options["json"]
+    with outcome(options, stderr=True) as conclude:
+        predictions = lockstep.predict(model, data, output=output, backend=backend, **options)
+        if output is None and not as_json:
+            predictions.write(sys.stdout)
+        conclude(predictions)
+
+
+@app.command()
+@with_flags(RECIPE, RUNNING, SCALING, COLUMNS, READING, JSON, REPORT)
+def bench(data: Data = None, backends: Backends = ALL_BACKENDS, **options: Any) -> None:
+    """Time backends, modes, devices and dtypes, each run audited. Without DATA: generated rows."""
+    with outcome(options) as conclude:
+        conclude(lockstep.bench(data, backends=backends, **options))
+
+
+@app.command()
+def tour(
+    output: Annotated[
+        Path, Option("-o", "--output", metavar="PAGE.html", help="The page to write.")
+    ] = Path("tour.html"),
+    backends: Backends = ALL_BACKENDS,
+) -> None:
+    """Write an illustrated derivation of the model, computed by the backends."""
+    with outcome({}) as conclude:
+        conclude(lockstep.tour(output=output, backends=backends))
+
+
+@contextmanager
+def outcome(options: dict[str, Any], stderr: bool = False) -> Iterator[Any]:
+    """Give the function that prints a result and exits with its verdict. An error exits with 2."""
+    from rich.console import Console
+
+    from lockstep.reporting.terminal import plain, show
+    from lockstep.results import EXIT_CODES, Outcome, Record
+
+    as_json = options.pop("json", False)
+
+    def conclude(result: Record) -> None:
+        verdict = getattr(result, "verdict", "match")
+        if as_json:
+            print(json.dumps(result.to_json(), indent=2))
+        else:
+            show(result, Console(stderr=stderr or verdict == "error", highlight=False))
+        raise typer.Exit(EXIT_CODES[verdict])
+
+    try:
+        yield conclude
+    except (lockstep.LockstepError, MemoryError) as error:
+        message = (
+            str(error) if isinstance(error, lockstep.LockstepError) else f"Out of memory. {error}"
+        )
+        if as_json:
+            print(json.dumps(Outcome(verdict="error", message=message).to_json(), indent=2))
+        Console(stderr=True).print(plain("error: ", "bold red") + plain(message), soft_wrap=True)
+        raise typer.Exit(EXIT_CODES["error"]) from None
+
+
+def main() -> None:
+    # Unwind on SIGTERM as on Ctrl-C, so that workers and temporary files are cleared away.
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    for stream in sys.stdout, sys.stderr:
+        stream.reconfigure(errors="replace")  # type: ignore[union-attr]
+    try:
+        app(prog_name="lockstep")
+    except Exception:  # a fault of Lockstep's own must not exit with 1, which means a mismatch
+        sys.excepthook(*sys.exc_info())
+        sys.exit(2)

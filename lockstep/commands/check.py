@@ -1,0 +1,210 @@
+"""`lockstep check`: judge someone's own implementation."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import impl_numpy
+from lockstep.cases import Case, probes, suite
+from lockstep.commands.setting import chosen_case, path_of, port_name, setting_of
+from lockstep.data.dataset import Dataset
+from lockstep.data.saved import find_saved, save_runs
+from lockstep.data.traces import read_trace
+from lockstep.files import PathLike, protect
+from lockstep.judging.drift import end_to_end
+from lockstep.judging.examination import (
+    Trial,
+    evidence_of,
+    examine,
+    examine_with_probes,
+    explain,
+    judge,
+    sum_up,
+)
+from lockstep.options import Options
+from lockstep.reporting import deliver
+from lockstep.results import Diagnosis, Finding, Result, outcome_of
+from lockstep.running import targets
+from lockstep.running.side import Run, Side, launching
+from lockstep_spec import InputError, Problem, Trace, Train
+from lockstep_spec.recipe import require_choice
+
+
+def check(
+    port: PathLike | Train,
+    data: object = None,
+    *,
+    reference: object = None,
+    case: str | None = None,
+    save: PathLike | None = None,
+    report: PathLike | None = None,
+    **options: Any,
+) -> Result:
+    """Judge a port, and on a mismatch find the first wrong step and its cause.
+
+    `port` is a function, `file.py`, `file.py:function` or a trace file. Without `data` a function
+    runs the built-in suite, of which `case` picks one. With `reference`, a file or a module that
+    defines `train` and `setup`, the port may train any model. The other keywords are the
+    command's options: see `lockstep.options.Options`.
+    """
+    settings = Options.of(options)
+    target = targets.describe(port)
+    inputs = [data, port, target and target.get("file"), reference]
+    protect(inputs, [report])
+    if reference is not None:
+        from lockstep.commands.check_model import check_model
+
+        if data is not None or case is not None:
+            raise InputError("With --reference, the data comes from that file's setup().")
+        return deliver(check_model(port, reference, settings, save), report)
+
+    if target is None:
+        settings, dataset, trials = _judge_trace(Path(str(port)), data, settings)
+        diagnoses = explain(trials)
+    else:
+        pythons, devices = settings.sides(["port"])
+        cases, dataset = _cases(data, settings, case)
+        limit = settings.time_limit(cases[0].problem.features.size)
+        with launching(pythons, devices, limit) as launch:
+            side = launch.port("port", target)
+            trials, diagnoses = judge_port(
+                side, cases, settings, own_data=dataset is not None and not case
+            )
+
+    result = _result(trials, diagnoses, dataset, settings)
+    words = "check", port_name(port), path_of(data)
+    typed = Options.of(options)
+    failing = [trial.case for trial in trials if trial.finding.verdict == "mismatch"]
+    smallest = min(failing, key=lambda case: case.problem.features.size, default=None)
+    result = replace(
+        result,
+        command=typed.command(*words, case=case),
+        reproduce=smallest
+        and typed.command(*words, case=smallest.name if len(trials) > 1 else case),
+    )
+    if save is not None:
+        whole = [trial for trial in trials if trial.case.first_steps is None]
+        named = (
+            (f"port-{t.case.name}" if len(whole) > 1 else "port", t.case, t.finding) for t in whole
+        )
+        save_runs(save, named, settings, data, dataset, inputs)
+    return deliver(result, report)
+
+
+def judge_port(
+    side: Side, cases: list[Case], options: Options, own_data: bool
+) -> tuple[list[Trial], list[Diagnosis]]:
+    """Run a port on the user's own case with its probes, or on built-in cases."""
+    if not own_data:
+        trials = examine(side, cases, options.dtype)
+        return trials, explain(trials)
+    trials = examine_with_probes(side, cases[0], options.dtype)
+    diagnoses = explain(trials)
+    if len(diagnoses) > 1:  # two mistakes may look alike on this data, and not on the suite
+        told_apart = {d.id for d in explain(examine(side, suite(cases[0].recipe), options.dtype))}
+        diagnoses = [d for d in diagnoses if d.id in told_apart] or diagnoses
+    return trials, diagnoses
+
+
+def _cases(data: object, options: Options, chosen: str | None) -> tuple[list[Case], Dataset | None]:
+    first, dataset = chosen_case(data, options)
+    if dataset:
+        cases = [first, *probes(first)] if chosen else [first]
+    elif options.init_weights is not None:  # those weights fit the example alone
+        cases = [first]
+    else:
+        built_in = suite(options.recipe())
+        cases = [options.case(c.name, c.problem, c.recipe.learning_rate) for c in built_in]
+    if chosen is not None:
+        require_choice("--case", chosen, tuple(case.name for case in cases))
+    return [case for case in cases if chosen in (None, case.name)], dataset
+
+
+def _judge_trace(
+    path: Path, data: object, options: Options
+) -> tuple[Options, Dataset | None, list[Trial]]:
+    trace, saved = read_trace(path, options), find_saved(path)
+    n_weights = trace.parameters.shape[1] - 1
+    if saved:
+        options = Options.of(saved.options | options.given())
+        if data is None and not (
+            isinstance(saved.data, Problem) or (saved.data and saved.data.exists())
+        ):
+            raise InputError(f"The data of {path} is not at hand: lockstep check {path} DATA.")
+        data = saved.data if data is None else data
+        case, dataset = chosen_case(data, replace(options, init_weights=None), n_weights)
+        assert dataset
+        saved.require_same(dataset)
+        case = options.case(case.name, case.problem)
+    else:
+        case, dataset = chosen_case(data, options, n_weights)
+    shapes = {"weights": [len(case.start) - 1], "bias": []}
+    run = Run(shapes=shapes)
+    if [n_weights] != shapes["weights"]:
+        if data is None:
+            raise InputError(
+                f"{path} has {n_weights} weights, so it is no run of the example. Give its data: "
+                f"lockstep check {path} DATA."
+            )
+        run = replace(run, odd_shapes={"loss": [], "parameters": shapes | {"weights": [n_weights]}})
+        trace = Trace(np.empty((0, 1 + len(case.start))))
+    return options, dataset, judge([(evidence_of(case, trace), run)], options.dtype)
+
+
+def _result(
+    trials: list[Trial], diagnoses: list[Diagnosis], dataset: Dataset | None, options: Options
+) -> Result:
+    causes = [diagnosis.id for diagnosis in diagnoses]
+    overall = sum_up(trials)
+    outcome = overall.verdict, overall.first_divergence
+    shown = next(t for t in trials if (t.finding.verdict, t.finding.first_divergence) == outcome)
+    compared = []
+    for trial in trials:
+        finding = replace(
+            trial.finding, causes=causes if trial.finding.verdict == "mismatch" else []
+        )
+        if trial is shown or finding.verdict == "match":
+            own = _reference_run(trial.case)
+        if finding.verdict == "match" and finding.budgets is not None:
+            pair = end_to_end(trial.case, finding, own, 2 * finding.budgets)
+            finding = replace(finding, agree_through_step=pair.agree_through_step)
+        if trial is shown:
+            runs = {"port": finding, "reference": own}
+        compared.append(replace(trial, finding=finding))
+    if overall.verdict == "match":
+        overall = replace(overall, agree_through_step=runs["port"].agree_through_step)
+    return Result(
+        **outcome_of(overall) | {"causes": causes},
+        **setting_of(shown.case, dataset, options),
+        diagnoses=diagnoses,
+        runs=runs,
+        cases=[trial.finding for trial in compared],
+    )
+
+
+def _reference_run(case: Case) -> Finding:
+    """The NumPy backend's run of a case, to show beside the port's."""
+    with np.errstate(all="ignore"):
+        steps = zip(
+            range(case.steps),
+            impl_numpy.train(case.problem, replace(case.recipe, mode="eager")),
+            strict=False,
+        )
+        table = np.array(
+            [np.hstack([loss, p["weights"], p["bias"]]) for _, (loss, p) in steps], float
+        )
+    final = table[-1].tolist()
+    return Finding(
+        name="reference",
+        verdict="match",
+        agree_through_step=len(table),
+        losses=table[:, 0].tolist(),
+        weights=final[1:-1],
+        bias=final[-1],
+        device="cpu",
+        dtype=case.recipe.dtype,
+        version=impl_numpy.VERSION,
+        parameters=table[:, 1:],
+    )

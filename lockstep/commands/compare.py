@@ -1,0 +1,95 @@
+"""`lockstep compare`: train on the backends, and judge each run and each pair."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import combinations
+from typing import Any
+
+from lockstep.commands.setting import backend_names, chosen_case, path_of, setting_of
+from lockstep.data.saved import save_runs
+from lockstep.files import PathLike, protect
+from lockstep.judging.drift import end_to_end
+from lockstep.judging.examination import examine_with_probes, explain, sum_up
+from lockstep.options import Options
+from lockstep.reporting import deliver
+from lockstep.results import Finding, Outcome, Pair, Result, most_telling, outcome_of
+from lockstep.running.side import launching, together
+from lockstep.running.targets import BACKENDS
+
+
+def compare(
+    data: object = None,
+    *,
+    backends: str | Sequence[str] = BACKENDS,
+    save: PathLike | None = None,
+    report: PathLike | None = None,
+    **options: Any,
+) -> Result:
+    """Train on each backend, and say whether they train the same.
+
+    `data` is a path, a table or a `Problem`; without it, the 17-point example is trained. The
+    other keywords are the command's options: see `lockstep.options.Options`.
+    """
+    settings, names = Options.of(options), backend_names(backends)
+    pythons, devices = settings.sides(names)
+    protect([data], [report])
+    case, dataset = chosen_case(data, settings)
+
+    with launching(pythons, devices, settings.time_limit(case.problem.features.size)) as launch:
+        sides = [launch.backend(name, case.recipe.workers) for name in names]
+        examined = together(partial(examine_with_probes, s, case, case.recipe.dtype) for s in sides)
+
+    runs, diagnoses = {}, {}
+    for name, trials in zip(names, examined, strict=True):
+        found = explain(trials)
+        runs[name] = replace(sum_up(trials), name=name, causes=[cause.id for cause in found])
+        diagnoses |= {cause.id: cause for cause in found}
+    pairs = [
+        end_to_end(case, one, other, one.budgets + other.budgets)
+        for one, other in combinations(runs.values(), 2)
+        if one.budgets is not None
+        and other.budgets is not None
+        and one.verdict == other.verdict == "match"
+    ]
+    chosen = None if tuple(names) == BACKENDS else names
+    result = Result(
+        **outcome_of(_overall(runs, pairs)) | {"causes": list(diagnoses)},
+        **setting_of(case, dataset, settings),
+        command=settings.command("compare", path_of(data), backends=chosen),
+        diagnoses=list(diagnoses.values()),
+        runs=runs,
+        pairs=pairs,
+    )
+    if save is not None:
+        save_runs(
+            save, ((n, case, run) for n, run in runs.items()), settings, data, dataset, [data]
+        )
+    return deliver(result, report)
+
+
+def _overall(runs: dict[str, Finding], pairs: list[Pair]) -> Outcome:
+    """Every run must pass its audit and every pair its comparison. The weakest gives the power."""
+    telling = most_telling(runs.values(), ["mismatch", "error", "inconclusive", "match"])
+    agreed = min(part.agree_through_step for part in [*runs.values(), *pairs])
+    if telling.verdict == "error":
+        messages = (run.message for run in runs.values() if run.verdict == "error")
+        return replace(telling, message="\n".join(messages), agree_through_step=agreed)
+    if apart := next((pair for pair in pairs if pair.first_divergence), None):
+        message = f"{' and '.join(apart.names)} lie further apart than rounding can grow to."
+        return Outcome(
+            verdict="mismatch",
+            message=message,
+            first_divergence=apart.first_divergence,
+            agree_through_step=agreed,
+        )
+    if telling.verdict != "match":
+        return replace(
+            telling, message=f"{telling.name}: {telling.message}", agree_through_step=agreed
+        )
+    return replace(
+        telling,
+        agree_through_step=agreed,
+        power=max(run.power or 0 for run in runs.values()),
+        tolerance_used=max(run.tolerance_used or 0 for run in runs.values()),
+    )

@@ -1,0 +1,66 @@
+"""What the parity commands share: which backends, which case, and how a result describes them."""
+
+import inspect
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from lockstep.cases import Case, example
+from lockstep.data.dataset import Dataset, load
+from lockstep.options import Options, listed
+from lockstep.results import Understood
+from lockstep.running.targets import BACKENDS
+from lockstep_spec import InputError, Recipe
+from lockstep_spec.recipe import require_choice
+
+
+def backend_names(backends: str | Sequence[str]) -> list[str]:
+    names = list(dict.fromkeys(listed(backends)))
+    if not names:
+        raise InputError(f"--backends needs at least one of {', '.join(BACKENDS)}.")
+    for name in names:
+        require_choice("A backend", name, BACKENDS)
+    return names
+
+
+def chosen_case(
+    data: object, options: Options, n_weights: int | None = None
+) -> tuple[Case, Dataset | None]:
+    """The user's data under the options, or else the example."""
+    if data is None:
+        return options.case("example", example(Recipe()).problem, Recipe().learning_rate), None
+    dataset = load(data, options, n_weights)
+    return options.case("data", dataset.problem(options.standardize)), dataset
+
+
+def setting_of(case: Case, dataset: Dataset | None, options: Options) -> dict[str, Any]:
+    """The fields of a result that say what was trained."""
+    features, labels = case.problem.features, case.problem.labels
+    names = [f"x{i + 1}" for i in range(features.shape[1])]
+    data = dataset.understood() if dataset else Understood(case.name, case.n_rows, names)
+    return {
+        "recipe": case.recipe,
+        "rate_chosen": dataset is not None and options.lr is None,
+        "data": data,
+        "parameter_names": [*data.features, "bias"],
+        "points": (features, labels, case.start) if features.shape[1] == 2 else None,
+    }
+
+
+def path_of(source: object) -> str | None:
+    """A source as a word of a command line."""
+    if isinstance(source, str | os.PathLike):
+        return os.fspath(source)
+    return None if source is None else "DATA"
+
+
+def port_name(port: object) -> str | None:
+    """A port as a word of a command line. A function has one if it is at the top of a file."""
+    if (
+        inspect.isfunction(port)
+        and port.__qualname__.isidentifier()
+        and Path(port.__code__.co_filename).is_file()
+    ):
+        return f"{os.path.relpath(port.__code__.co_filename)}:{port.__name__}"
+    return path_of(port) if isinstance(port, str | os.PathLike) else "PORT"

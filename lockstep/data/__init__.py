@@ -1,0 +1,1 @@
+"""Reading tables and traces as users have them, and saving runs."""

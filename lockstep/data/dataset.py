@@ -1,0 +1,144 @@
+"""Features and labels ready to train on, with the encoding that made them."""
+
+import hashlib
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from lockstep.options import Options
+from lockstep.results import Understood
+from lockstep_spec import Array, InputError, Problem
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    levels: list[str] | None = None
+    """A text column's levels in sorted order. Each but the first is a feature."""
+
+    @property
+    def features(self) -> list[str]:
+        return [f"{self.name}={level}" for level in self.levels[1:]] if self.levels else [self.name]
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """How a table's columns become features and labels."""
+
+    columns: list[Column]
+    target: str
+    negative: str
+    positive: str
+    unnamed_columns: int | None = None
+    """The width of the table, if it had no header."""
+
+    @property
+    def features(self) -> list[str]:
+        return [name for column in self.columns for name in column.features]
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    source: str
+    features: Array
+    labels: Array
+    encoding: Encoding
+    notes: list[str] = field(default_factory=list)
+    start: Array | None = None
+    """The weights and the bias that a `Problem` came with."""
+
+    def understood(self) -> Understood:
+        encoding = self.encoding
+        return Understood(
+            self.source,
+            len(self.labels),
+            encoding.features,
+            encoding.target,
+            encoding.positive,
+            self.notes,
+        )
+
+    def problem(self, standardize: bool | None = False) -> Problem:
+        features = self.features
+        if standardize:
+            features = features - features.mean(axis=0)
+            spread = np.sqrt(np.einsum("ij,ij->j", features, features) / len(features))
+            features /= np.where(spread > 0, spread, 1)
+        start = np.zeros(features.shape[1] + 1) if self.start is None else self.start
+        return Problem(features, self.labels, {"weights": start[:-1], "bias": start[-1]})
+
+    def fingerprint(self) -> str:
+        """Of the numbers, so the same data has it in any file format."""
+        digest = hashlib.sha256(repr(self.features.shape).encode())
+        for block in *np.array_split(self.features, self.features.size // 2**20 + 1), self.labels:
+            digest.update(np.ascontiguousarray(block + 0.0, "<f8").data)  # adding 0 unsigns zeros
+        return f"sha256:{digest.hexdigest()}"
+
+    def constant(self) -> Array:
+        """Which features have one value. Nearly all show a second one in their first rows."""
+        same = (self.features[:1000] == self.features[0]).all(axis=0)
+        for i in np.flatnonzero(same):
+            same[i] = (self.features[:, i] == self.features[0, i]).all()
+        return same
+
+    def without(self, constant: Array) -> "Dataset":
+        """With constant columns left out, since the bias already does their work."""
+        if not constant.any():
+            return self
+        gone = [name for name, same in zip(self.encoding.features, constant, strict=True) if same]
+        columns = [
+            column for column in self.encoding.columns if column.levels or column.name not in gone
+        ]
+        return replace(
+            self,
+            features=self.features.compress(~constant, axis=1),
+            encoding=replace(self.encoding, columns=columns),
+            notes=[*self.notes, f"Left out as constant: {', '.join(gone)}."],
+            start=None if self.start is None else self.start[np.append(~constant, True)],
+        )
+
+
+def load(data: object, options: Options, n_weights: int | None = None) -> Dataset:
+    """The data of a parity run. Constant columns stay if the weights at hand count them."""
+    dataset = read(data, options)
+    if options.init_weights is not None:
+        n_weights = np.size(options.weights())  # type: ignore[arg-type]
+    constant = dataset.constant()
+    as_it_is = isinstance(data, Problem) or constant.all() or n_weights == len(constant)
+    return dataset if as_it_is else dataset.without(constant)
+
+
+def read(data: object, options: Options) -> Dataset:
+    if isinstance(data, Problem):
+        return _of_problem(data)
+    from lockstep.data.encoding import read_dataset  # Polars loads only when there is a table
+
+    return read_dataset(data, options)
+
+
+def _of_problem(problem: Problem) -> Dataset:
+    try:
+        features, labels = np.asarray(problem.features), np.asarray(problem.labels, float)
+        features = features if features.dtype == np.float32 else features.astype(float, copy=False)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"A Problem's features and labels must be numbers: {error}.") from None
+    if features.ndim != 2 or not features.size or labels.size != len(features):
+        raise InputError(
+            "A Problem needs features of shape (n, d) and labels of shape (n,), not "
+            f"{features.shape} and {labels.shape}."
+        )
+    if not np.isfinite(features).all():
+        row, column = np.argwhere(~np.isfinite(features))[0]
+        raise InputError(
+            f"features[{row}, {column}] is {features[row, column]}: it must be finite."
+        )
+    if (other := np.flatnonzero((labels != 0) & (labels != 1))).size:
+        raise InputError(f"labels[{other[0]}] is {labels.flat[other[0]]}: it must be 0 or 1.")
+    d = features.shape[1]
+    start = {"weights": np.zeros(d), "bias": np.zeros(())} | dict(problem.start)
+    sizes = {name: int(np.size(value)) for name, value in start.items()}
+    if sizes != {"weights": d, "bias": 1}:
+        raise InputError(f"start needs {d} weights and one bias, but its sizes are {sizes}.")
+    encoding = Encoding([Column(f"x{i + 1}") for i in range(d)], "label", "0", "1")
+    flat = np.append(start["weights"], start["bias"])
+    return Dataset("the problem", features, labels.reshape(-1), encoding, start=flat)

@@ -1,0 +1,163 @@
+"""Finding the table within a file: its separator, its header and its decimal mark."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+
+from lockstep_spec import InputError
+
+Record = tuple[int, list[str]]
+"""The number of a row's first line, and its cells without their padding."""
+
+SEPARATORS = "\t;,| "  # a tie goes to the earlier
+SAMPLE_ROWS = 200
+SAMPLE_CELLS = 100_000
+MISSING = ["", "na", "n/a", "nan", "null", "#n/a", "<na>", "?"]
+
+# Generous on purpose: a column of "$1,200" or "12%" is a number column with a fault to report,
+# and must not be taken for categories.
+NUMBER_LIKE = re.compile(
+    r"[(+\-−]?[$€£¥]? ?[+\-−]?(\d{1,3}([.,'’ \u00a0\u202f]\d{3})+([.,]\d*)?|\d+[.,]?\d*|[.,]\d+)"
+    r"([ed][+\-]?\d+)?\s?[%$€£)\-]?|[+\-]?(inf|infinity|nan)(\(\w*\))?",
+    re.IGNORECASE,
+)
+
+
+@dataclass(frozen=True)
+class Layout:
+    header: list[str] | None
+    columns: list[int]
+    """The positions that hold the table. The rest, such as a trailing separator's, are empty."""
+    body: list[Record]
+    """The first rows of data."""
+    titles: list[int]
+    """The lines above the table that were passed over."""
+
+
+def records(lines: Iterable[str], separator: str, first_line: int = 1) -> Iterator[Record]:
+    if separator == " ":
+        lines = (line.replace("\t", " ").strip(" \n") + "\n" for line in lines)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    line = first_line
+    try:
+        for cells in reader:
+            yield line, [cell.strip() for cell in cells]
+            line = first_line + reader.line_num
+    except csv.Error as error:
+        raise InputError(f"Line {line} cannot be read ({error}). Is a quote left open?") from None
+
+
+def sample(rows: Iterable[Record]) -> list[Record]:
+    """The first rows that are not empty."""
+    taken, cells = [], 0
+    for record in islice((record for record in rows if any(record[1])), SAMPLE_ROWS):
+        taken.append(record)
+        if (cells := cells + len(record[1])) > SAMPLE_CELLS and len(taken) > 20:
+            break
+    return taken
+
+
+def find_separator(lines: list[str]) -> str:
+    """Of the separators that cut most lines alike, the one that leaves the most numbers whole."""
+    scores = {}
+    for separator in SEPARATORS:
+        try:
+            rows = [cells for _, cells in sample(records(lines, separator))]
+        except InputError:
+            continue
+        later = rows[len(rows) // 2 :]
+        split = [cells for cells in later if len(cells) > 1]
+        if 2 * len(split) > len(later) and not (separator == " " and "\t" in scores):
+            cells = [cell for row in split[:20] for cell in row if cell]
+            alike = Counter(map(len, rows))[len(split[-1])]
+            scores[separator] = round(sum(map(is_number_like, cells)) / len(cells), 1), alike
+    return max(scores, key=scores.__getitem__, default=",")
+
+
+def find_layout(rows: list[Record], header: bool | None) -> Layout:
+    """Tell the titles and the header from the data. `header` overrides what is seen."""
+    if not rows:
+        raise InputError("The table is empty.")
+    later = [cells for _, cells in rows[len(rows) // 2 :]]
+    filled = Counter(sum(map(bool, cells)) for cells in later).most_common(1)[0][0]
+    by_column = [[c[i] for c in later if i < len(c)] for i in range(max(map(len, later)))]
+    numeric = [is_numeric(column) for column in by_column]
+
+    def is_wide(cells: list[str]) -> bool:
+        return sum(map(bool, cells)) >= max(min(2, filled), filled - 1)
+
+    def data_cells(cells: list[str]) -> int:
+        return sum(
+            is_number_like(cell) or (bool(cell) and is_missing(cell)) if number
+            else bool(cell) and column.count(cell) > later.count(cells)
+            for cell, column, number in zip(cells, by_column, numeric, strict=False)
+        )  # fmt: skip
+
+    def is_data(cells: list[str]) -> bool:
+        return is_wide(cells) and data_cells(cells) > 0
+
+    first = next((i for i, (_, cells) in enumerate(rows) if is_data(cells)), len(rows))
+    headers = [i for i in range(first) if is_wide(rows[i][1])]
+    at = headers[-1 if any(numeric) else 0] if headers else None
+    if at is None and first < len(rows) and (header or _counts_columns(rows[first][1], later)):
+        at = first
+    if header is False or at is None:
+        start = next((i for i, (_, c) in enumerate(rows) if is_wide(c) or data_cells(c)), 0)
+        return _layout(None, rows[start:], rows[:start])
+    return _layout(rows[at][1], rows[at + 1 :], rows[:at])
+
+
+def _layout(header: list[str] | None, body: list[Record], titles: list[Record]) -> Layout:
+    if not body:
+        raise InputError("The table is empty: it has a header, but no rows.")
+    used = Counter(i for _, cells in body for i, cell in enumerate(cells) if cell)
+    if header is None:
+        width = Counter(len(cells) for _, cells in body).most_common(1)[0][0]
+        return Layout(None, sorted(i for i in used if i < width), body, [n for n, _ in titles])
+    # numpy.savetxt puts "# " before its header.
+    header = header[1:] if header[0] == "#" and len(header) > len(body[0][1]) else header
+    header = [header[0].removeprefix("# "), *header[1:]]
+    row_names = {cells[0] for _, cells in body}
+    if used[len(header)] == len(body) == len(row_names) and _counts_or_names(row_names):
+        header = ["", *header]  # R writes no heading above its row names
+    columns = [i for i, name in enumerate(header) if name or used[i]]
+    return Layout(header, columns, body, [line for line, _ in titles])
+
+
+def _counts_or_names(cells: set[str]) -> bool:
+    return cells == {str(n + 1) for n in range(len(cells))} or not any(map(is_number_like, cells))
+
+
+def _counts_columns(cells: list[str], later: list[list[str]]) -> bool:
+    """Whether a row is 0, 1, 2, ...: the header that pandas gives to a bare array."""
+    counting = len(cells) > 2 and cells[:-1] == [str(n) for n in range(len(cells) - 1)]
+    last = cells[-1] == str(len(cells) - 1) or not is_number_like(cells[-1])
+    return counting and last and all(cells[-1] != row[-1] for row in later)
+
+
+def find_decimal(body: list[Record]) -> str | None:
+    """The decimal mark, if some number shows it. 1,234 does not, but 1,5 and 1.234,567 do."""
+    votes: Counter[str] = Counter()
+    for cell in (cell for _, cells in body for cell in cells[:200]):
+        mark = re.search(r"([.,])\d+([eE][+\-]?\d+)?$", cell)
+        grouped = re.fullmatch(r"[+\-−]?[1-9]\d{0,2}([.,])\d{3}(\1\d{3})*", cell)
+        if mark and not grouped and is_number_like(cell):
+            votes[mark[1]] += 1
+    return votes.most_common(1)[0][0] if votes else None
+
+
+def is_missing(cell: str) -> bool:
+    return cell.casefold() in MISSING
+
+
+def is_number_like(cell: str) -> bool:
+    return NUMBER_LIKE.fullmatch(cell) is not None
+
+
+def is_numeric(cells: Iterable[str]) -> bool:
+    """Whether a column holds numbers: at least half of its cells that are not missing."""
+    present = [cell for cell in cells if not is_missing(cell) or is_number_like(cell)]
+    return bool(present) and 2 * sum(map(is_number_like, present)) >= len(present)

@@ -1,0 +1,1 @@
+"""The maximum-likelihood fit, and the model file that holds it."""

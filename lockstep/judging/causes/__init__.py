@@ -1,0 +1,1 @@
+"""The known porting mistakes, and the search that confirms them by replay."""

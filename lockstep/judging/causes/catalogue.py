@@ -1,0 +1,25 @@
+"""Every cause, and the page of the manual that lists them."""
+
+from lockstep.judging.causes import in_losses, in_precision, in_updates, in_workers  # noqa: F401
+from lockstep.judging.causes.cause import CAUSES
+
+__all__ = ["CAUSES", "manual"]
+
+
+def manual() -> str:
+    """The text of docs/causes.md."""
+    rows = (f"| `{cause.id}` | {cause.does} | {cause.fix} |" for cause in CAUSES.values())
+    return "\n".join([
+        "# Causes",
+        "",
+        "<!-- Written by `make docs` from lockstep/judging/causes. Edit the definitions there. -->",
+        "",
+        "A cause is named only when a replay with that mistake passes the audit that the true",
+        "replay fails ([how](budget.md#causes)). Mistakes with equal arithmetic are all listed, the",
+        "most specific first. A fault outside this table is a mismatch with no cause.",
+        "",
+        "| Id | What the port does | The usual fix |",
+        "|---|---|---|",
+        *rows,
+        "",
+    ])  # fmt: skip

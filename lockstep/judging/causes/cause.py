@@ -1,0 +1,79 @@
+"""How a cause is defined.
+
+A cause is a function that yields the forms that the mistake takes under a recipe, each as a
+change to the true `Replay`. Its docstring says what the port does, and the usual fix::
+
+    @cause("frozen-bias", fix="Give the bias to the optimizer.")
+    def frozen_bias(recipe, format):
+        '''Never updates the bias.'''
+        yield fixed(updates=...)
+
+Reports and docs/causes.md take their words from here.
+"""
+
+import inspect
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from lockstep.judging.precision import Format
+from lockstep.results import Diagnosis
+from lockstep_spec import Recipe
+
+Part = Literal["loss", "update"]
+"""A port's logged loss and its updates can each be wrong, and are explained one by one."""
+
+
+@dataclass(frozen=True)
+class Form:
+    """One way to make a mistake."""
+
+    detail: str
+    changes: Callable[[float], Mapping[str, Any]]
+    """The fields of `Replay` to replace, given the fitted value if there is one."""
+    guesses: Sequence[float] = ()
+    """Where the fit starts. Without guesses, nothing is fitted."""
+    span: tuple[float, float] = (-math.inf, math.inf)
+    constant: bool = False
+    """Whether the value is a positive constant of the port, the same on every case."""
+    loose: bool = False
+    """Whether the form only widens the budget. It then needs errors in most steps of most cases."""
+
+
+def fixed(detail: str = "", **changes: Any) -> Form:
+    return Form(detail, lambda value: changes)
+
+
+Forms = Callable[[Recipe, Format], Iterable[Form]]
+
+
+@dataclass(frozen=True)
+class Cause:
+    id: str
+    does: str
+    fix: str
+    forms: Forms
+    needs: tuple[Part, ...] = ()
+    """The parts that it must explain to be named at all."""
+    unless: tuple[str, ...] = ()
+    """Causes whose arithmetic this one can imitate. It yields to them."""
+    general: bool = False
+    """Whether it is listed after more specific causes with the same arithmetic."""
+
+    def diagnosis(self, detail: str = "", factor: float | None = None) -> Diagnosis:
+        return Diagnosis(self.id, self.does, self.fix, detail, factor)
+
+
+CAUSES: dict[str, Cause] = {}
+
+
+def cause(id: str, *, fix: str, **rules: Any) -> Callable[[Forms], Forms]:
+    """Add a cause to the catalogue. `rules` are the optional fields of `Cause`."""
+
+    def register(forms: Forms) -> Forms:
+        does = " ".join(str(inspect.getdoc(forms)).split())
+        CAUSES[id] = Cause(id, does, fix, forms, **rules)
+        return forms
+
+    return register

@@ -1,0 +1,51 @@
+"""The mistake of passing values through a narrower format."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from lockstep.judging.causes.cause import Form, cause, fixed
+from lockstep.judging.precision import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, TF32, Format
+from lockstep.judging.sums import Narrowing
+from lockstep_spec import Recipe
+
+OPERANDS = {"features", "weights"}
+SITES = [
+    ("the features", {"features"}),
+    ("the weights", {"weights"}),
+    ("the parameters", {"weights", "bias"}),
+    ("the logits", {"logits"}),
+    ("the gradient", {"gradient"}),
+    ("the products", OPERANDS),
+    ("the products", OPERANDS | {"slopes"}),
+    ("the products", OPERANDS | {"mean slopes"}),
+    ("the products", OPERANDS | {"product"}),
+    ("the products", OPERANDS | {"product", "slopes", "summed gradient"}),
+    ("the products", OPERANDS | {"product", "mean slopes", "gradient"}),
+    ("the products", OPERANDS | {"bias", "logits", "mean slopes", "gradient"}),  # autocast
+]
+
+# Hardware, and people who imitate it with a bit mask, may cut digits off without rounding.
+FORMATS = [
+    FLOAT32,
+    FLOAT16,
+    TF32,
+    BFLOAT16,
+    *(replace(f, truncates=True) for f in (TF32, BFLOAT16)),
+]
+
+SINGLE_SOMEWHERE = Form("float32", lambda value: {"format": FLOAT32}, loose=True)
+
+
+@cause(
+    "lower-precision",
+    fix="Keep data, constants and products in the recipe's dtype, with TF32 and autocast off.",
+)
+def lower_precision(recipe: Recipe, format: Format) -> Iterator[Form]:
+    """Passes data, constants or products through a narrower format."""
+    for narrow in (f for f in FORMATS if f.bits < format.bits):
+        yield fixed(f"{narrow.name}, for the rate", rate=narrow.round)
+        for what, sites in SITES:
+            narrowing = Narrowing(narrow, frozenset(sites))
+            yield fixed(f"{narrow.name}, for {what}", narrowing=narrowing)
+    if format is FLOAT64:
+        yield SINGLE_SOMEWHERE

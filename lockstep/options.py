@@ -1,0 +1,185 @@
+"""The options that several commands share, and the case that they describe."""
+
+import os
+import shlex
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any, Self
+
+import numpy as np
+
+from lockstep.cases import Case, problem_of, safe_rate, with_rate
+from lockstep_spec import Array, InputError, Problem, Recipe
+from lockstep_spec.recipe import MAX_SEED, require_choice, require_whole
+
+MAX_STEPS = 10_000_000
+MAX_TRACE_VALUES = 100_000_000
+TIMEOUT_SECONDS = 60.0
+COMPILE_SECONDS = 240.0
+VALUES_PER_SECOND = 2e6  # slower than any array library, so large data extends the time limit
+
+Assignments = str | Sequence[str] | Mapping[str, Any]
+"""`NAME=VALUE` once or several times, or a mapping."""
+
+
+@dataclass(frozen=True)
+class Options:
+    """Each is the command-line option of the same name. None means that it was not given."""
+
+    lr: float | None = None
+    epochs: int | None = None
+    loss: str | None = None
+    optimizer: str | None = None
+    batch_size: int | None = None
+    shuffle_seed: int | None = None
+    l2: float | None = None
+    init_weights: str | Sequence[float] | None = None
+    init_bias: float | None = None
+    init_seed: int | None = None
+
+    dtype: str | None = None
+    mode: str | None = None
+    workers: int | None = None
+    device: Assignments | None = None
+    python: Assignments | None = None
+    timeout: float | None = None
+
+    target: str | int | None = None
+    features: str | Sequence[str | int] | None = None
+    categorical: str | Sequence[str | int] | None = None
+    positive: object = None
+    standardize: bool | None = None
+    drop_missing: bool | None = None
+    encoding: str | None = None
+    decimal: str | None = None
+    header: bool | None = None
+    sheet: str | None = None
+
+    @classmethod
+    def of(cls, keywords: Mapping[str, Any]) -> Self:
+        """From keywords, among which `recipe=Recipe(...)` stands for all of a recipe's options."""
+        given = {name: value for name, value in keywords.items() if value is not None}
+        if isinstance(given.get("recipe"), Recipe):
+            given = recipe_options(given.pop("recipe")) | given
+        known = [f.name for f in fields(cls)]
+        if unknown := given.keys() - known:
+            raise InputError(f"No option is named {min(unknown)!r}. Options: {', '.join(known)}.")
+        options = cls(**given)
+        options.recipe()  # so that a bad value is refused before any work is done
+        return options
+
+    def given(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if value is not None}
+
+    def recipe(self, defaults: Recipe | None = None) -> Recipe:
+        given = self.given() | {"learning_rate": self.lr, "device": _named(self.device).get("")}
+        chosen = {f.name: given[f.name] for f in fields(Recipe) if given.get(f.name) is not None}
+        return replace(defaults or Recipe(), **chosen)
+
+    def sides(self, names: Sequence[str]) -> tuple[dict[str, str], dict[str, str]]:
+        """The interpreter and the device of each side that has its own."""
+        pythons, devices = _named(self.python), _named(self.device)
+        devices.pop("", None)
+        for option, chosen in ("--python", pythons), ("--device", devices):
+            if unknown := chosen.keys() - names:
+                raise InputError(
+                    f"{option} takes NAME=VALUE, where NAME is one of {', '.join(names)}; "
+                    f"it was given {min(unknown) or chosen['']!r}."
+                )
+        for device in devices.values():
+            require_choice("--device", device, ("auto", "cpu", "gpu"))
+        return {name: os.path.expanduser(path) for name, path in pythons.items()}, devices  # noqa: PTH111 (a bare name must stay bare)
+
+    def time_limit(self, values: int = 0) -> float:
+        """The seconds that a worker may take over one step, its start-up included."""
+        if self.timeout is None:
+            compiling = COMPILE_SECONDS * (self.mode == "compiled")
+            return TIMEOUT_SECONDS + compiling + values // VALUES_PER_SECOND
+        if not self.timeout > 0:
+            raise InputError(f"--timeout must be a positive number of seconds, not {self.timeout}.")
+        return self.timeout
+
+    def start(self, default: Array) -> Array:
+        """The weights and then the bias to start from."""
+        start = np.array(default, float)
+        if self.init_seed is not None:
+            require_whole("--init-seed", self.init_seed, 0, MAX_SEED)
+            start = np.random.RandomState(self.init_seed).standard_normal(len(start))
+            start /= np.sqrt(len(start))
+        if (weights := self.weights()) is not None:
+            if len(weights) != len(start) - 1:
+                raise InputError(
+                    f"--init-weights has {len(weights)} value(s), but the data has "
+                    f"{len(start) - 1} feature(s). Give one weight for each."
+                )
+            start[:-1] = weights
+        if self.init_bias is not None:
+            start[-1] = self.init_bias
+        if not np.isfinite(start).all():
+            raise InputError(
+                f"--init-weights and --init-bias must be finite, not {start.tolist()}."
+            )
+        return start
+
+    def weights(self) -> Array | None:
+        if self.init_weights is None:
+            return None
+        try:
+            return np.array(listed(self.init_weights), float).reshape(-1)
+        except ValueError:
+            raise InputError(
+                f"--init-weights takes numbers such as -4,29, not {self.init_weights!r}."
+            ) from None
+
+    def case(self, name: str, problem: Problem, rate: float | None = None) -> Case:
+        """The problem under these options. Without a rate from anywhere, a safe one is chosen."""
+        recipe = self.recipe()
+        start = self.start(np.append(problem.start["weights"], problem.start["bias"]))
+        try:
+            with np.errstate(over="raise"):
+                cast = problem_of(problem.features, problem.labels, start, recipe.dtype)
+        except FloatingPointError:
+            raise InputError(
+                "The data or the start holds a number too large for float32: use --dtype float64."
+            ) from None
+        case = Case(name, cast, recipe)
+        if case.steps > MAX_STEPS or case.steps * len(start) > MAX_TRACE_VALUES:
+            raise InputError(
+                f"{case.steps:,} steps of {len(start):,} parameters are past the limit of "
+                f"{MAX_STEPS:,} steps or {MAX_TRACE_VALUES:,} values. Lower --epochs or raise "
+                "--batch-size."
+            )
+        return with_rate(case, self.lr or rate or safe_rate(case))
+
+    def command(self, *words: object, **more: object) -> str:
+        """The command line that has these options."""
+        line = ["lockstep", *(str(word) for word in words if word is not None)]
+        for name, value in (self.given() | more).items():
+            flag = name.replace("_", "-")
+            if isinstance(value, bool):
+                line += [f"--{flag}"] if value else ["--no-header"] * (name == "header")
+            elif name in ("device", "python"):
+                line += [f"--{flag}={k}{'=' * bool(k)}{v}" for k, v in _named(value).items()]
+            elif value is not None:
+                line.append(f"--{flag}={','.join(map(str, listed(value)))}")
+        return shlex.join(line)
+
+
+def recipe_options(recipe: Recipe) -> dict[str, Any]:
+    options = dict(vars(recipe))
+    return {"lr": options.pop("learning_rate")} | options
+
+
+def listed(value: object) -> list[Any]:
+    """An option's items, given as comma-separated text, a sequence or one value."""
+    if isinstance(value, str):
+        return [item.strip() for item in value.split(",") if item.strip()]
+    return list(value) if isinstance(value, Iterable) else [value]
+
+
+def _named(assignments: Any) -> dict[str, str]:
+    """`NAME=VALUE` items as a mapping. A bare value has the empty name."""
+    if isinstance(assignments, Mapping):
+        return {name: str(value) for name, value in assignments.items()}
+    items = [assignments] if isinstance(assignments, str) else assignments or []
+    return dict(item.split("=", 1) if "=" in item else ("", item) for item in items)

@@ -1,0 +1,45 @@
+"""A result in the terminal."""
+
+import io
+import re
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from lockstep.reporting.summary import summarise
+
+COLOURS = {"match": "green", "mismatch": "red", "error": "red", "inconclusive": "yellow"}
+UNWRAPPED = 200  # the width where there is no terminal to fit
+
+
+def show(result: object, console: Console) -> None:
+    """The setting, the tables, and last the verdict, where the eye lands."""
+    if not console.is_terminal:
+        console.width = UNWRAPPED
+    summary = summarise(result)
+    for line in summary.setting:
+        console.print(plain(line), soft_wrap=True)
+    for grid in summary.grids:
+        table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+        for number, heading in enumerate(grid.header):
+            table.add_column(plain(heading), justify="right" if number else "left", overflow="fold")
+        for row in grid.rows:
+            table.add_row(*map(plain, row))
+        console.print(plain(f"\n{grid.title}", "bold"), table)
+    console.print()
+    console.print(plain(summary.headline, f"bold {COLOURS[summary.tone]}"), soft_wrap=True)
+    for label, text in summary.statements:
+        console.print(plain(f"  {label}{': ' * bool(label)}", "bold") + plain(text), soft_wrap=True)
+
+
+def plain(text: str, style: str = "") -> Text:
+    """Users' text stays text: no markup, and no control character reaches the terminal."""
+    return Text(re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "�", text), style)
+
+
+def as_text(result: object) -> str:
+    text = io.StringIO()
+    show(result, Console(file=text, force_terminal=False, force_jupyter=False))
+    return "\n".join(line.rstrip() for line in text.getvalue().splitlines())

@@ -1,0 +1,1 @@
+"""Running implementations in worker processes, and recording what they yield."""

@@ -1,0 +1,110 @@
+"""The harness's handle on one worker process: it answers, or it is an error that says why."""
+
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from lockstep.running import wire
+from lockstep.running.worker import kill_group
+from lockstep_spec import Array, InputError, WorkerError
+
+OUTPUT_SHOWN_BYTES = 3000
+WATCH_SECONDS = 0.05
+
+
+class Process:
+    """A worker that is killed when it stays silent for `timeout` seconds of a request."""
+
+    def __init__(
+        self, name: str, python: str | None, timeout: float, environment: Mapping[str, str]
+    ) -> None:
+        self.name, self.timeout = name, timeout
+        self._deadline = float("inf")
+        self._timed_out = False
+        self._output = tempfile.TemporaryFile()  # noqa: SIM115 (closed in close)
+        script = Path(__file__).with_name("bootstrap.py")
+        try:
+            self._process = subprocess.Popen(
+                [python or sys.executable, "-P", "-u", str(script)],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=self._output,
+                env=os.environ | dict(environment),
+                start_new_session=True,  # a group of its own, which can be killed whole
+            )
+        except OSError as error:
+            self._output.close()
+            raise InputError(f"Cannot start {python} for {name}: {error.strerror}.") from error
+        self._closed = threading.Event()
+        threading.Thread(target=self._watch, daemon=True).start()
+
+    @property
+    def alive(self) -> bool:
+        return self._process.poll() is None
+
+    def ask(self, request: wire.Message, on_rows: Callable[[Array], None] | None = None) -> Any:
+        """Send a request and return its answer. Steps that come first go to `on_rows`."""
+        assert self._process.stdin
+        assert self._process.stdout
+        try:
+            self._deadline = time.monotonic() + self.timeout
+            wire.send(self._process.stdin, request)
+            while "rows" in (answer := wire.receive(self._process.stdout)) and on_rows:
+                on_rows(answer["rows"])
+                self._deadline = time.monotonic() + self.timeout
+        except (EOFError, BrokenPipeError, ValueError):
+            raise WorkerError(f"{self.name} {self._fate()}{self._last_output()}") from None
+        finally:
+            self._deadline = float("inf")
+        if "refused" in answer:
+            raise WorkerError(f"{self.name}: {answer['refused']}")
+        if "raised" in answer:
+            raise WorkerError(f"{self.name} raised:\n{answer['raised']}{self._last_output()}")
+        return answer["done"]
+
+    def kill(self) -> None:
+        """Stop at once. An orderly exit would spend most of a second on tearing a framework down."""
+        if not self._closed.is_set():
+            self._closed.set()
+            kill_group(self._process.pid)
+        self._process.wait()
+
+    def close(self) -> None:
+        self.kill()
+        for stream in filter(None, (self._process.stdin, self._process.stdout, self._output)):
+            with suppress(BrokenPipeError):
+                stream.close()
+
+    def _watch(self) -> None:
+        # A dead worker's children could hold its pipes open, so they are killed here too.
+        while not self._closed.wait(WATCH_SECONDS):
+            self._timed_out = time.monotonic() > self._deadline
+            if self._timed_out or not self.alive:
+                self.kill()
+
+    def _fate(self) -> str:
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(timeout=1)  # let it report its own exit status
+        self.kill()
+        code = self._process.returncode
+        if self._timed_out:
+            return (
+                f"timed out: no step for {self.timeout:g} s. If it is only slow, raise --timeout."
+            )
+        if code < 0:
+            return f"was killed by {signal.Signals(-code).name}."
+        return f"exited with status {code} before it had finished."
+
+    def _last_output(self) -> str:
+        size = self._output.seek(0, os.SEEK_END)
+        self._output.seek(max(0, size - OUTPUT_SHOWN_BYTES))
+        text = self._output.read().decode(errors="replace").strip()
+        return f"\nIts last output:\n{text}" if text else ""

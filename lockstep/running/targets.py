@@ -1,0 +1,98 @@
+"""What a worker runs: a backend, a function in a file, or a function held in memory.
+
+The harness describes a target as a message, and the worker loads it from that description.
+"""
+
+import inspect
+import os
+import pickle
+import runpy
+import sys
+from contextlib import suppress
+from functools import cache
+from importlib import import_module
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from lockstep.running.wire import Message
+from lockstep_spec import InputError
+
+BACKENDS = ("numpy", "tf", "torch")
+
+
+def describe(port: object, function: str = "train") -> Message | None:
+    """A function, `file.py` or `file.py:function`. Any other file is a trace, and gives None."""
+    if callable(port):
+        return describe_function(port)
+    if not isinstance(port, str | os.PathLike):
+        raise InputError(f"A port is a function or a path, not {port!r:.80}.")
+    file, colon, named = os.fspath(port).rpartition(".py:")
+    path = Path(f"{file}.py" if colon else named)
+    if path.suffix != ".py":
+        return None
+    if not path.is_file():
+        raise InputError(f"Cannot read {path}: no such file.")
+    return {"file": str(path.resolve()), "function": named if colon else function}
+
+
+def describe_function(function: object) -> Message:
+    """A function by value, so that it may come from a script, a notebook or a test."""
+    import cloudpickle
+
+    def dump() -> Message:
+        return {"pickle": np.frombuffer(cloudpickle.dumps(function), np.uint8), "path": sys.path}
+
+    # The worker may be unable to import the function's module, or would find it in another
+    # state. Only if the module's values cannot be sent is it left to be imported by name.
+    module = inspect.getmodule(function)
+    if module is not None and module.__name__ != "__main__":
+        cloudpickle.register_pickle_by_value(module)
+        try:
+            with suppress(Exception):
+                return dump()
+        finally:
+            cloudpickle.unregister_pickle_by_value(module)
+    try:
+        return dump()
+    except Exception as error:
+        raise InputError(
+            f"{function!r} cannot be sent to a worker process ({error}). "
+            "Put it in a file and give that file's path."
+        ) from error
+
+
+def load(target: Message) -> Any:
+    """The function that a file or pickle target describes."""
+    if "pickle" in target:  # made a moment ago by describe_function, never read from a file
+        sys.path += [folder for folder in target["path"] if folder not in sys.path]
+        return pickle.loads(target["pickle"].tobytes())
+    names = _run_file(target["file"])
+    if not callable(names.get(target["function"])):
+        defined = [name for name, value in names.items() if inspect.isgeneratorfunction(value)]
+        raise InputError(
+            f"{Path(target['file']).name} defines no function {target['function']!r}. "
+            f"Its generators: {', '.join(defined) or 'none'}. Name one as FILE.py:function."
+        )
+    return names[target["function"]]
+
+
+@cache
+def _run_file(file: str) -> dict[str, Any]:
+    sys.argv = [file]
+    sys.path = [str(Path(file).parent), *sys.path, str(Path.cwd())]
+    return runpy.run_path(file)
+
+
+def backend(name: str, part: str = "") -> ModuleType:
+    """A backend's package, or one of its modules."""
+    try:
+        return import_module(f"impl_{name}{part}")
+    except ModuleNotFoundError as error:
+        raise InputError(
+            f"{error.name} is not installed for {sys.executable}. Install it "
+            f"(pip install {str(error.name).partition('.')[0]}), name another interpreter with "
+            f"--python {name}=PATH, or choose other backends."
+        ) from error

@@ -1,0 +1,62 @@
+"""The worker's side of the conversation: take a request, do it, answer. Needs only NumPy."""
+
+import faulthandler
+import os
+import queue
+import signal
+import sys
+import threading
+import traceback
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import IO
+
+from lockstep.running import wire
+from lockstep.running.jobs import Jobs
+from lockstep_spec import LockstepError
+
+
+def serve() -> None:
+    requests, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    # From here on, the user's code can neither read the requests nor print into the answers.
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    faulthandler.enable()
+
+    inbox: queue.SimpleQueue[wire.Message] = queue.SimpleQueue()
+    threading.Thread(target=listen, args=(requests, inbox), daemon=True).start()
+    send = partial(wire.send, answers)
+    jobs = Jobs(send)
+    while request := inbox.get():
+        try:
+            send({"done": getattr(jobs, request.pop("job"))(**request)})
+        except LockstepError as error:
+            send({"refused": str(error)})
+        except BaseException as error:  # a port may call sys.exit
+            send({"raised": own_traceback(error)})
+
+
+def listen(requests: IO[bytes], inbox: "queue.SimpleQueue[wire.Message]") -> None:
+    """Pass requests on, and end this process and its children once the harness is gone."""
+    with suppress(EOFError):
+        while True:
+            inbox.put(wire.receive(requests))
+    kill_group(os.getpid())
+
+
+def kill_group(leader: int) -> None:
+    """Kill a worker and whatever it has started."""
+    with suppress(OSError):  # already gone
+        if sys.platform == "win32":
+            os.kill(leader, signal.SIGTERM)
+        else:
+            os.killpg(leader, signal.SIGKILL)
+
+
+def own_traceback(error: BaseException) -> str:
+    """The traceback without the harness's frames, so that it starts in the user's file."""
+    report = traceback.TracebackException.from_exception(error)
+    harness = (str(Path(__file__).parent), "<frozen")
+    report.stack[:] = [frame for frame in report.stack if not frame.filename.startswith(harness)]
+    return "".join(report.format()).rstrip()
