@@ -29,6 +29,10 @@ class Case:
         whole = self.recipe.steps(self.n_rows)
         return min(whole, self.first_steps or whole)
 
+    @property
+    def shapes(self) -> dict[str, list[int]]:
+        return {"weights": [self.problem.features.shape[1]], "bias": []}
+
     @cached_property
     def start(self) -> Array:
         """The weights and then the bias, like a row of a trace."""
@@ -104,7 +108,7 @@ def safe_rate(case: Case) -> float:
     2 / L. Any one row may fill a mini-batch, so there the longest row stands for the mean.
     """
     recipe, lengths = case.recipe, case.squared_lengths
-    length = lengths.mean() if case.steps == recipe.epochs else lengths.max()
+    length = lengths.max(initial=1) if recipe.batch_size or not len(lengths) else lengths.mean()
     rate = {
         "sgd": 1 / (length / 4 + recipe.l2),
         "momentum": (1 - MOMENTUM) / (length / 4 + recipe.l2),

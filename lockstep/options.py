@@ -131,7 +131,9 @@ class Options:
                 f"--init-weights takes numbers such as -4,29, not {self.init_weights!r}."
             ) from None
 
-    def case(self, name: str, problem: Problem, rate: float | None = None) -> Case:
+    def case(
+        self, name: str, problem: Problem, rate: float | None = None, recorded: bool = True
+    ) -> Case:
         """The problem under these options. Without a rate from anywhere, a safe one is chosen."""
         recipe = self.recipe()
         start = self.start(np.append(problem.start["weights"], problem.start["bias"]))
@@ -143,7 +145,9 @@ class Options:
                 "The data or the start holds a number too large for float32: use --dtype float64."
             ) from None
         case = Case(name, cast, recipe)
-        if case.steps > MAX_STEPS or case.steps * len(start) > MAX_TRACE_VALUES:
+        if case.n_rows and (
+            case.steps > MAX_STEPS or recorded * case.steps * len(start) > MAX_TRACE_VALUES
+        ):
             raise InputError(
                 f"{case.steps:,} steps of {len(start):,} parameters are past the limit of "
                 f"{MAX_STEPS:,} steps or {MAX_TRACE_VALUES:,} values. Lower --epochs or raise "

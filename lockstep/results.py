@@ -193,3 +193,9 @@ def most_telling(findings: Iterable[Finding], ranking: list[Verdict]) -> Finding
         return ranking.index(finding.verdict), divergence.step if divergence else 0
 
     return min(findings, key=rank)
+
+
+def listing(items: Iterable[str], most: int = 12) -> str:
+    shown = list(items)
+    more = f" and {len(shown) - most:,} more" if len(shown) > most else ""
+    return ", ".join(shown[:most]) + more

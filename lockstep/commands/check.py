@@ -140,7 +140,7 @@ def _judge_trace(
         case = options.case(case.name, case.problem)
     else:
         case, dataset = chosen_case(data, options, n_weights)
-    shapes = {"weights": [len(case.start) - 1], "bias": []}
+    shapes = case.shapes
     run = Run(shapes=shapes)
     if [n_weights] != shapes["weights"]:
         if data is None:

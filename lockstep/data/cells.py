@@ -7,7 +7,8 @@ import polars as pl
 
 from lockstep.data.layout import MISSING, is_missing, is_number_like
 from lockstep.data.sources import spelled
-from lockstep.data.table import Chunk, Table, folded, listing, require_size
+from lockstep.data.table import Chunk, Table, folded, require_size
+from lockstep.results import listing
 from lockstep_spec import Array, InputError
 
 
@@ -88,8 +89,6 @@ def read_cells(
         targets.append(block[:, len(features) :].flatten())
         lines.append(chunk.lines[good])
 
-    if not len(values):
-        raise InputError("The table is empty: no row has a value in every column that is used.")
     notes = [f"Passed over {empty:,} empty row(s)."] if empty else []
     if dropped:
         notes.append(

@@ -1,13 +1,48 @@
 """Features and labels ready to train on, with the encoding that made them."""
 
+import glob
 import hashlib
+import os
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from lockstep.data import scaling
 from lockstep.options import Options
 from lockstep.results import Understood
 from lockstep_spec import Array, InputError, Problem
+
+Gather = Callable[[Any], list[Any]]
+"""Given this process's value, every process's value."""
+
+
+def alone(own: Any) -> list[Any]:
+    return [own]
+
+
+@dataclass(frozen=True)
+class Parts:
+    """Files that make one table together."""
+
+    paths: list[Path]
+    columns_only: bool = False
+    """Whether to take no rows: in a cluster, a process may get no file of its own."""
+
+    @classmethod
+    def of(cls, source: object) -> "Parts | None":
+        """From a list of paths, a folder of Parquet files or a pattern. None for anything else."""
+        if isinstance(source, list) and source and isinstance(source[0], str | os.PathLike):
+            return cls(list(dict.fromkeys(map(Path, source))))
+        if not isinstance(source, str | os.PathLike):
+            return None
+        if Path(source).is_dir():
+            paths = list(Path(source).glob("*.parquet"))
+        else:
+            paths = [] if Path(source).exists() else list(map(Path, glob.glob(os.fspath(source))))  # noqa: PTH207
+        return cls(sorted(paths)) if paths else None
 
 
 @dataclass(frozen=True)
@@ -61,9 +96,7 @@ class Dataset:
     def problem(self, standardize: bool | None = False) -> Problem:
         features = self.features
         if standardize:
-            features = features - features.mean(axis=0)
-            spread = np.sqrt(np.einsum("ij,ij->j", features, features) / len(features))
-            features /= np.where(spread > 0, spread, 1)
+            scaling.standardize(features := features.astype(float))
         start = np.zeros(features.shape[1] + 1) if self.start is None else self.start
         return Problem(features, self.labels, {"weights": start[:-1], "bias": start[-1]})
 
@@ -74,12 +107,13 @@ class Dataset:
             digest.update(np.ascontiguousarray(block + 0.0, "<f8").data)  # adding 0 unsigns zeros
         return f"sha256:{digest.hexdigest()}"
 
-    def constant(self) -> Array:
+    def constant(self, gather: Gather = alone) -> Array:
         """Which features have one value. Nearly all show a second one in their first rows."""
-        same = (self.features[:1000] == self.features[0]).all(axis=0)
+        first = np.array(next(filter(None, gather(self.features[:1].tolist())))[0])
+        same = (self.features[:1000] == first).all(axis=0)
         for i in np.flatnonzero(same):
-            same[i] = (self.features[:, i] == self.features[0, i]).all()
-        return same
+            same[i] = (self.features[:, i] == first[i]).all()
+        return np.all(gather(same.tolist()), axis=0)
 
     def without(self, constant: Array) -> "Dataset":
         """With constant columns left out, since the bias already does their work."""
@@ -108,12 +142,12 @@ def load(data: object, options: Options, n_weights: int | None = None) -> Datase
     return dataset if as_it_is else dataset.without(constant)
 
 
-def read(data: object, options: Options) -> Dataset:
+def read(data: object, options: Options, gather: Gather = alone) -> Dataset:
     if isinstance(data, Problem):
         return _of_problem(data)
     from lockstep.data.encoding import read_dataset  # Polars loads only when there is a table
 
-    return read_dataset(data, options)
+    return read_dataset(data, options, gather)
 
 
 def _of_problem(problem: Problem) -> Dataset:

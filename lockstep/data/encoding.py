@@ -1,29 +1,26 @@
 """Choosing a table's features and classes, and applying that choice to other tables."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from lockstep.data.cells import Cells, read_cells
-from lockstep.data.dataset import Column, Dataset, Encoding
+from lockstep.data.dataset import Column, Dataset, Encoding, Gather
 from lockstep.data.layout import is_missing, is_numeric
 from lockstep.data.sources import opened, source_name
-from lockstep.data.table import Table, folded, listing, require_size
+from lockstep.data.table import Table, folded, require_size
 from lockstep.options import Options, listed
+from lockstep.results import listing
 from lockstep_spec import Array, InputError
 
 MAX_LEVELS = 1000
 IDENTIFYING_SHARE = 0.8  # a text column with more levels per row than this is an id or a date
 NEGATIVE_WORDS = ("0", "-1", "no", "false")
 
-Gather = Callable[[Any], list[Any]]
-"""Given this process's value, every process's value. Alone, that is a list of one."""
 
-
-def read_dataset(source: object, options: Options, gather: Gather = lambda own: [own]) -> Dataset:
+def read_dataset(source: object, options: Options, gather: Gather) -> Dataset:
     """Read a table for training. Processes that each read a part agree through `gather`."""
     with opened(source, options) as table:
         names, notes = table.names, list(table.notes)
@@ -36,7 +33,7 @@ def read_dataset(source: object, options: Options, gather: Gather = lambda own: 
         text = {i for _, own in headings for i in own}
         cells = read_cells(table, features, target, text, bool(options.drop_missing))
         notes += cells.notes
-        n_rows = sum(gather(len(cells.lines)))
+        n_rows = _require_rows(sum(gather(len(cells.lines))))
 
         columns = []
         for at, i in enumerate(features):
@@ -45,7 +42,9 @@ def read_dataset(source: object, options: Options, gather: Gather = lambda own: 
                 if i in text
                 else None
             )
-            columns.append(Column(names[i], own and _levels(names[i], gather(own), n_rows)))
+            columns.append(
+                Column(names[i], None if own is None else _levels(names[i], gather(own), n_rows))
+            )
         if single := [column.name for column in columns if len(column.levels or "..") == 1]:
             notes.append(f"Left out as constant: {', '.join(single)}.")
         matrix = _one_hot(table, cells, features, columns)
@@ -81,6 +80,7 @@ def read_encoded(source: object, options: Options, encoding: Encoding) -> Datase
         text = {i for i, column in zip(features, encoding.columns, strict=True) if column.levels}
         text |= {target} if target is not None and _holds_text(table.samples[target]) else set()
         cells = read_cells(table, features, target, text, bool(options.drop_missing), False)
+        _require_rows(len(cells.lines))
         matrix = _one_hot(table, cells, features, encoding.columns)
         labels = np.full(len(matrix), np.nan)
         for code, name in ({} if target is None else _classes(cells, target)).items():
@@ -119,6 +119,12 @@ def _choose_columns(table: Table, options: Options, notes: list[str]) -> tuple[i
             f"The only column is {names[target]!r}. A feature and a target are needed."
         )
     return target, features
+
+
+def _require_rows(n_rows: int) -> int:
+    if not n_rows:
+        raise InputError("The table is empty: no row has a value in every column that is used.")
+    return n_rows
 
 
 def _holds_text(sample: list[str]) -> bool:
@@ -199,10 +205,12 @@ def _two_classes(
         others = [name for name in names if name != chosen]
         return others[0] if len(others) == 1 else f"not {chosen}", chosen
     if len(names) > 2:
-        code = min(classes, key=lambda code: counts[classes[code]])
+        rarest = min(counts, key=counts.__getitem__)
+        rows = np.isin(cells.target, [code for code, name in classes.items() if name == rarest])
+        where = "".join(f", first on {table.line_word} {line}" for line in cells.lines[rows][:1])
         raise InputError(
-            f"{described} {len(names)} values ({listing(names, 6)}), but two are needed; the rarest, "
-            f"{classes[code]!r}, is on {table.line_word} {cells.lines[np.argmax(cells.target == code)]}. "
+            f"{described} {len(names)} values ({listing(names, 6)}), but two are needed. "
+            f"The rarest is {rarest!r}{where}. "
             "Pick one against the rest with --positive, or another column with --target."
         )
     if len(names) == 2:

@@ -16,6 +16,7 @@ import numpy as np
 import polars as pl
 
 from lockstep import progress
+from lockstep.data.dataset import Parts
 from lockstep.data.delimited import read_delimited
 from lockstep.data.layout import SAMPLE_ROWS, find_layout, sample
 from lockstep.data.table import (
@@ -23,11 +24,11 @@ from lockstep.data.table import (
     Chunk,
     Table,
     chunk_of,
-    listing,
     require_size,
     table_of,
 )
 from lockstep.options import Options
+from lockstep.results import listing
 from lockstep_spec import Array, InputError
 from lockstep_spec.recipe import require_choice
 
@@ -38,7 +39,7 @@ MAX_WORKBOOK_BYTES = 2 << 30  # unpacked
 def source_name(source: object) -> str:
     if isinstance(source, str | os.PathLike):
         return "standard input" if source == "-" else os.fspath(source)
-    return "the table"
+    return listing(map(str, source.paths), 3) if isinstance(source, Parts) else "the table"
 
 
 @contextmanager
@@ -47,8 +48,7 @@ def opened(source: object, options: Options) -> Iterator[Table]:
     name = source_name(source)
     try:
         with ExitStack() as stack, progress.task(f"reading {name}"):
-            is_file = isinstance(source, str | os.PathLike)
-            table = _file(source, options, stack) if is_file else _in_memory(source)
+            table = _table(Parts.of(source) or source, options, stack)
             if options.decimal is not None:
                 require_choice("--decimal", options.decimal, (".", ","))
                 table = replace(table, decimal=options.decimal)
@@ -65,6 +65,21 @@ def opened(source: object, options: Options) -> Iterator[Table]:
         raise InputError(f"Cannot read {name}: {reason}.") from None
 
 
+def _table(source: object, options: Options, stack: ExitStack) -> Table:
+    if not isinstance(source, Parts):
+        is_file = isinstance(source, str | os.PathLike)
+        return _file(source, options, stack) if is_file else _in_memory(source)
+    first, *others = source.paths
+    if not (others or source.columns_only):
+        return _file(first, options, stack)
+    if any(path.suffix not in (".parquet", ".pq") for path in source.paths):
+        raise InputError("Only Parquet files can be shared out, or read as one table.")
+    frame = pl.concat(
+        [pl.scan_parquet(p, glob=False) for p in source.paths], how="diagonal_relaxed"
+    )
+    return _lazy(frame.clear() if source.columns_only else frame)
+
+
 def _file(source: Any, options: Options, stack: ExitStack) -> Table:
     raw: Any = sys.stdin.buffer if source == "-" else stack.enter_context(Path(source).open("rb"))  # noqa: SIM115
     if source != "-" and Path(source).stat().st_size > MAX_FILE_BYTES:
@@ -73,7 +88,7 @@ def _file(source: Any, options: Options, stack: ExitStack) -> Table:
     magic = raw.peek(4)[:4]
     if magic in (b"PAR1", b"PK\x03\x04"):
         stream = raw if raw.seekable() else io.BytesIO(raw.read())
-        return _parquet(stream) if magic == b"PAR1" else _archive(stream, options)
+        return _lazy(pl.scan_parquet(stream)) if magic == b"PAR1" else _archive(stream, options)
     if magic == b"\xd0\xcf\x11\xe0":
         raise InputError("This is an old .xls or a locked workbook. Save it as .xlsx or CSV.")
     if magic.startswith(b"\x1f\x8b"):
@@ -86,8 +101,7 @@ def _file(source: Any, options: Options, stack: ExitStack) -> Table:
     return read_delimited(text, options.header, options.decimal)
 
 
-def _parquet(stream: IO[bytes]) -> Table:
-    frame = pl.scan_parquet(stream)
+def _lazy(frame: pl.LazyFrame) -> Table:
     n_rows = frame.select(pl.len()).collect().item()
     return _columnar(
         frame.collect_schema().names(), n_rows, lambda at, size: frame.slice(at, size).collect()
@@ -213,7 +227,7 @@ def _series(values: Any) -> pl.Series:
 
 
 def _columnar(names: list[str], n_rows: int, rows: Callable[[int, int], pl.DataFrame]) -> Table:
-    if not (names and n_rows):
+    if not names:
         raise InputError("The table is empty.")
     require_size(n_rows, len(names))
 
@@ -224,7 +238,7 @@ def _columnar(names: list[str], n_rows: int, rows: Callable[[int, int], pl.DataF
 
     def chunks(numeric: Collection[int]) -> Iterator[Chunk]:
         size = max(1, CHUNK_VALUES // len(names))
-        for at in range(0, n_rows, size):
+        for at in range(0, max(1, n_rows), size):
             cells = pl.DataFrame(map(plain, rows(at, size)))
             yield Chunk(cells, at + 1 + np.arange(len(cells)))
 

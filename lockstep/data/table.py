@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from lockstep.data.layout import Layout, Record, find_decimal
+from lockstep.results import listing
 from lockstep_spec import Array, InputError
 
 MAX_COLUMNS = 20_000
@@ -111,9 +112,3 @@ def require_size(rows: int, columns: int) -> None:
 
 def folded(text: str) -> str:
     return " ".join(text.split()).lower()
-
-
-def listing(items: Iterable[str], most: int = 12) -> str:
-    shown = list(items)
-    more = f" and {len(shown) - most:,} more" if len(shown) > most else ""
-    return ", ".join(shown[:most]) + more

@@ -33,9 +33,8 @@ class Trial:
 def observe(side: Side, case: Case) -> tuple[Evidence, Run]:
     """Run a case. One step more than the recipe's is asked for, to see that the run ends."""
     chunks: list[Array] = [np.empty((0, 1 + len(case.start)))]
-    shapes = {"weights": [len(case.start) - 1], "bias": []}
     limit = case.steps + (case.steps != case.first_steps)
-    run = side.run(case.problem, case.recipe, limit, shapes, chunks.append)
+    run = side.run(case.problem, case.recipe, limit, case.shapes, chunks.append)
     return evidence_of(case, Trace(np.concatenate(chunks))), run
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from lockstep.running import targets, wire
-from lockstep.running.snapshots import Shapes, record, to_array
+from lockstep.running.snapshots import Shapes, placement, record, to_array
 from lockstep.running.wire import Message
 from lockstep_spec import Array, DeviceError, InputError, Problem, Recipe
 from lockstep_spec.shards import subset
@@ -82,7 +82,14 @@ class Jobs:
             self.backend.place(p, self.recipe) for p in (parameters[:-1], parameters[-1])
         )
         totals = self.sum_rows(slice(0, n_rows), weights, bias)
-        return {"sums": np.hstack(list(map(to_array, totals))), "version": self.backend.VERSION}
+        return {
+            "sums": np.hstack(list(map(to_array, totals))),
+            "version": self.backend.VERSION,
+        } | placement(totals[0])
+
+    def join(self, name: str, recipe: Message) -> tuple[int, int]:
+        """This process's rank in its group, and the group's size."""
+        return targets.backend(name, ".distributed").join(Recipe(**recipe))
 
     def total(self, name: str, recipe: Message, values: Array) -> Array:
         """The sum of an array over all processes of the group."""

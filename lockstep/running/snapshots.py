@@ -20,7 +20,7 @@ Shapes = dict[str, list[int]]
 
 
 def record(
-    steps: object, limit: int, shapes: Shapes | None, send: Callable[[Message], None]
+    steps: object, limit: int, shapes: Shapes | None, send: Callable[[Message], object]
 ) -> Message:
     """Send up to `limit` steps as rows, and return what else was seen of the run.
 
@@ -52,7 +52,7 @@ def record(
         for number, step in enumerate(islice(steps, limit), start=1):
             loss, parameters = _split(step, number)
             if number == 1:
-                seen |= _placement(next(iter(parameters.values())))
+                seen |= placement(next(iter(parameters.values())))
             loss, parameters = snapshot(loss), {k: snapshot(v) for k, v in parameters.items()}
             found = {name: list(parameters[name].shape) for name in sorted(parameters)}
             shapes = seen["shapes"] = shapes or found
@@ -107,7 +107,7 @@ def _split(step: object, number: int) -> tuple[Any, dict[str, Any]]:
     raise InputError(f"Step {number} yielded {step!r:.80}. The function must {CONTRACT}.")
 
 
-def _placement(value: object) -> Message:
+def placement(value: object) -> Message:
     """Where a value really lives, and its type, in the words of whichever framework made it."""
     device = str(getattr(value, "device", "") or "cpu").lower().rpartition("device:")[2]
     dtype = getattr(value, "dtype", "float64")

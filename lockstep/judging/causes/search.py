@@ -76,6 +76,10 @@ class Search:
     def failing(self) -> list[Evidence]:
         return [run for run in self.runs if not self._passes(self.replay, run)]
 
+    @cached_property
+    def _wrong_values(self) -> list[Array]:
+        return [self._wrong(run, self.replay) for run in self.failing]
+
     def explanations(self) -> list[tuple[Explanation, ...]]:
         """Every single cause that fits. Failing that, the first pair of causes that does."""
         if singles := self._singles():
@@ -83,7 +87,8 @@ class Search:
         for first in self._partial():
             rest = Search(self.runs, first.applied(self.replay), self.part)
             taken = first.form.changes(1.0).keys()
-            if rest.failing and (seconds := rest._singles(frozenset(taken))):
+            usable = all(self._right_length(rest.replay, run) for run in self.runs)
+            if usable and rest.failing and (seconds := rest._singles(frozenset(taken))):
                 return [(second, first) for second in seconds]
         return []
 
@@ -114,7 +119,7 @@ class Search:
             replay = found.applied(self.replay)
             runs = sorted(self.runs, key=lambda run: run not in self.failing)
             return found if all(self._passes(replay, run) for run in runs) else None
-        if sum(self._wrong(run).sum() for run in self.failing) < LEAST_WRONG_VALUES:
+        if sum(wrong.sum() for wrong in self._wrong_values) < LEAST_WRONG_VALUES:
             return None
         values: list[float] = []
         for run in self.failing:
@@ -139,13 +144,9 @@ class Search:
     def _expect(self, replay: Replay, run: Evidence) -> Bounded:
         return Bounded(*(part[:, COLUMNS[self.part]] for part in replay.expect(run)))
 
-    def _wrong(self, run: Evidence, replay: Replay | None = None) -> Array:
+    def _wrong(self, run: Evidence, replay: Replay) -> Array:
         actual = run.trace.table[:, COLUMNS[self.part]]
-        return (
-            shares(actual, self._expect(replay or self.replay, run)) > 1
-            if len(actual)
-            else actual > 0
-        )
+        return shares(actual, self._expect(replay, run)) > 1 if len(actual) else actual > 0
 
     def _right_length(self, replay: Replay, run: Evidence) -> bool:
         return not run.extra_steps and len(run.trace) == replay.length(run.case)
@@ -154,7 +155,7 @@ class Search:
         return self._right_length(replay, run) and not self._wrong(run, replay).any()
 
     def _wrong_throughout(self) -> bool:
-        steps = (self._wrong(run).any(axis=1) for run in self.failing)
+        steps = (wrong.any(axis=1) for wrong in self._wrong_values)
         return 2 * sum(2 * wrong.sum() > len(wrong) for wrong in steps) > len(self.runs)
 
 

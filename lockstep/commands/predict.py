@@ -1,0 +1,66 @@
+"""`lockstep predict`: apply a saved model to a table."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from impl_numpy import model as arithmetic
+from lockstep.commands.setting import backend_names
+from lockstep.data.encoding import read_encoded
+from lockstep.files import PathLike, protect, writing
+from lockstep.fitting.engine import engine_for
+from lockstep.fitting.model import Model
+from lockstep.fitting.results import Fit, Predictions
+from lockstep.options import Options
+from lockstep_spec import InputError, Problem
+
+
+def predict(
+    model: PathLike | Fit,
+    data: object,
+    output: PathLike | None = None,
+    *,
+    backend: str = "numpy",
+    **options: Any,
+) -> Predictions:
+    """Give each row's probability and class, and write them to `output` if that is given.
+
+    `model` is a model file or what `train` returned. Columns are matched by name. The other
+    keywords are the command's options: see `lockstep.options.Options`.
+    """
+    settings, backend = Options.of(options), backend_names([backend])[0]
+    protect([model, data], [output])
+    fitted = model.model if isinstance(model, Fit) else Model.load(model)
+    encoding, weights, bias = fitted.encoding, fitted.parameters[:-1], fitted.parameters[-1:]
+    source = (data.features, data.labels) if isinstance(data, Problem) else data
+    dataset = read_encoded(source, settings, encoding)
+    with engine_for(backend, settings) as engine:
+        problem = Problem(dataset.features, dataset.labels, {"weights": weights, "bias": bias})
+        probabilities = engine.probabilities(problem, settings.recipe())
+    if np.isnan(probabilities).any():
+        raise InputError(f"Data row {np.argmax(np.isnan(probabilities)) + 1} overflows the model.")
+
+    positive, known = probabilities >= 0.5, ~np.isnan(dataset.labels)
+    accuracy, log_loss, understood = None, None, dataset.understood()
+    if known.any():
+        labels = dataset.labels[known]
+        logits = arithmetic.logits(dataset.features, weights, bias)[known]
+        accuracy = float((positive[known] == labels).mean())
+        log_loss = float(arithmetic.cross_entropy(logits, labels)[0].mean())
+        if not known.all():
+            note = (
+                f"{(~known).sum():,} row(s) have no class that the model knows, and are not scored."
+            )
+            understood = replace(understood, notes=[*understood.notes, note])
+    result = Predictions(
+        probabilities=probabilities,
+        classes=np.array([encoding.negative, encoding.positive], object)[positive.astype(int)],
+        accuracy=accuracy,
+        log_loss=log_loss,
+        data=understood,
+    )
+    if output is not None:
+        with writing(output) as file:
+            result.write(file)
+    return result

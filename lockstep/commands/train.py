@@ -1,0 +1,186 @@
+"""`lockstep train`: fit on one backend, and save the model."""
+
+import os
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from impl_numpy import model as arithmetic
+from lockstep import progress
+from lockstep.cases import problem_of, with_rate
+from lockstep.commands.setting import backend_names, path_of
+from lockstep.data import scaling
+from lockstep.data.dataset import Dataset, Parts, read
+from lockstep.files import PathLike, protect
+from lockstep.fitting import newton
+from lockstep.fitting.engine import Engine, engine_for
+from lockstep.fitting.model import Model
+from lockstep.fitting.newton import Optimum, Surface
+from lockstep.fitting.parts import own_part
+from lockstep.fitting.results import LOGIT_BINS, Fit
+from lockstep.options import Options
+from lockstep.reporting import deliver
+from lockstep_spec import Array, InputError, Problem, Recipe
+
+COMPILING_PAYS_FROM = 3e9  # rows × (features + 20) × passes; the 20 stands for a row's exp and log
+
+
+def train(
+    data: object,
+    output: PathLike | None = None,
+    *,
+    backend: str = "numpy",
+    report: PathLike | None = None,
+    **options: Any,
+) -> Fit:
+    """Fit logistic regression to convergence, and save the model to `output` if that is given.
+
+    Any of `lr`, `epochs`, `optimizer` and `batch_size` makes it follow that recipe instead. The
+    other keywords are the command's options: see `lockstep.options.Options`.
+    """
+    settings, backend = Options.of(options), backend_names([backend])[0]
+    parts = Parts.of(data)
+    protect([*parts.paths] if parts else [data], [output, report])
+    with engine_for(backend, settings, may_cluster=True) as engine:
+        dataset = _read(data, parts, settings, engine)
+        fit = _fit(dataset, settings, engine)
+        is_chief = engine.place[0] == 0
+    words = map(str, parts.paths) if parts else [path_of(data)]
+    fit = replace(fit, command=settings.command("train", *words, backend=backend, output=output))
+    if not is_chief:
+        return fit
+    if output is not None:
+        about = "converged", "log_likelihood", "accuracy", "l2", "recipe", "version", "dtype"
+        fit.model.save(output, {"rows": fit.data.rows} | {k: fit.to_json()[k] for k in about})
+        fit = replace(fit, saved_to=os.fspath(output))
+    return deliver(fit, report)
+
+
+def _read(data: object, parts: Parts | None, options: Options, engine: Engine) -> Dataset:
+    """This process's rows, in an array that may be changed, and without constant columns."""
+    if engine.launched and isinstance(data, str | os.PathLike):
+        parts = parts or Parts.of([data])
+    dataset = read(own_part(parts, engine) if parts else data, options, engine.gather)
+    if isinstance(data, Problem):
+        dataset = replace(dataset, features=dataset.features.astype(float))
+    dataset = dataset.without(dataset.constant(engine.gather))
+    if not dataset.encoding.features:
+        raise InputError(
+            f"{dataset.source}: every feature is constant, so there is nothing to fit."
+        )
+    return dataset
+
+
+def _fit(dataset: Dataset, options: Options, engine: Engine) -> Fit:
+    features, labels, names = dataset.features, dataset.labels, dataset.encoding.features
+    recipe = options.recipe()
+    n_rows, positives = engine.total(np.array([len(labels), labels.sum()]))
+    surface = Surface(
+        features,
+        labels,
+        names,
+        int(n_rows),
+        recipe.l2,
+        recipe.loss,
+        engine.total,
+        lambda own: max(engine.gather(own)),
+    )
+    means, spreads = np.zeros(len(names)), np.ones(len(names))
+    if options.standardize:
+        means, spreads = scaling.standardize(features, engine.total)
+
+    follows_recipe = any((options.lr, options.epochs, options.optimizer, options.batch_size))
+    passes = recipe.epochs if follows_recipe else 8
+    work = n_rows * (len(names) + 20) * passes
+    if options.mode is None and engine.side is None and work > COMPILING_PAYS_FROM:
+        options = replace(options, mode="compiled")
+    with np.errstate(all="ignore"):
+        if follows_recipe:
+            recipe, optimum = _follow_recipe(dataset, surface, options, engine)
+        elif positives in (0, n_rows):
+            raise InputError(
+                f"The target {dataset.encoding.target!r} has only one class, so no fit exists."
+            )
+        else:
+            means = means + scaling.centre(features, engine.total) * spreads
+            optimum = _converge(surface, options.recipe(), engine)
+
+        # The same model in the data's units: w / spread, and b less the sum of those times the means.
+        def in_units(values: Array) -> Array:
+            weights = (values[:-1].T / spreads).T
+            return np.concatenate([weights, [values[-1] - means @ weights]])
+
+        parameters, errors = in_units(optimum.parameters), None
+        if optimum.converged and not recipe.l2 and recipe.loss == "cross-entropy":
+            covariance = newton.solve(optimum.curvature, np.eye(len(parameters)))
+            errors = np.sqrt(np.diag(in_units(in_units(covariance).T))).tolist()
+        odds = np.exp(parameters[:-1]).tolist()
+        log_likelihood, right, histogram = _scores(surface, optimum.parameters)
+
+    return Fit(
+        coefficients=dict(zip(names, parameters[:-1].tolist(), strict=True)),
+        intercept=float(parameters[-1]),
+        log_likelihood=log_likelihood,
+        accuracy=right / surface.n_rows,
+        converged=optimum.converged,
+        standard_errors=errors and dict(zip(names, errors[:-1], strict=True)),
+        intercept_standard_error=errors and errors[-1],
+        odds_ratios=dict(zip(names, odds, strict=True)),
+        steps=len(optimum.losses),
+        recipe=recipe if follows_recipe else None,
+        l2=recipe.l2,
+        backend=engine.backend,
+        version=engine.version,
+        device=engine.device,
+        dtype=recipe.dtype,
+        data=replace(dataset.understood(), rows=surface.n_rows),
+        command="",
+        model=Model(dataset.encoding, parameters),
+        losses=np.array(optimum.losses),
+        histogram=histogram,
+    )
+
+
+def _converge(surface: Surface, recipe: Recipe, engine: Engine) -> Optimum:
+    if len(surface.names) > newton.MAX_FEATURES:
+        raise InputError(
+            f"{len(surface.names):,} features are past the limit of {newton.MAX_FEATURES:,} for a "
+            "fit to convergence. Give a recipe, such as --optimizer adam --epochs 200."
+        )
+    sizes = np.diag(surface.gram)
+    limits = np.finfo(recipe.dtype)
+    if not (in_range := (limits.tiny < sizes) & (sizes < limits.max)).all():
+        name = surface.names[int(np.argmin(in_range))]
+        raise InputError(
+            f"The numbers in {name!r} are too large or small for {recipe.dtype}. Rescale it."
+        )
+    with progress.task("fitting"):
+        if recipe.dtype != "float64" and not recipe.l2:
+            # In float32 the gradient vanishes long before separable data shows itself.
+            newton.minimise(surface, surface.sums, "float64")
+        problem = problem_of(surface.features, surface.labels, np.zeros(len(sizes)), recipe.dtype)
+        return newton.minimise(surface, engine.bind(problem, recipe, surface.n_rows), recipe.dtype)
+
+
+def _follow_recipe(
+    dataset: Dataset, surface: Surface, options: Options, engine: Engine
+) -> tuple[Recipe, Optimum]:
+    case = options.case("data", dataset.problem(), recorded=False)
+    case = with_rate(case, min(engine.gather(case.recipe.learning_rate)))
+    losses, parameters = engine.follow(case, case.recipe.steps(surface.n_rows))
+    if not np.isfinite(parameters).all():
+        raise InputError("Training overflowed. Lower --lr, or use --standardize.")
+    return case.recipe, newton.assess(surface, parameters, case.recipe.dtype, losses.tolist())
+
+
+def _scores(surface: Surface, parameters: Array) -> tuple[float, float, Array]:
+    """The log-likelihood, the number of rows classed rightly, and `Fit.histogram`."""
+    logits, labels = surface.logits(parameters), surface.labels
+    losses, residuals = arithmetic.cross_entropy(logits, labels)
+    probabilities = residuals + labels
+    loss, right = surface.total(np.array([losses.sum(), ((probabilities >= 0.5) == labels).sum()]))
+    width, bins = LOGIT_BINS[1] - LOGIT_BINS[0], len(LOGIT_BINS) - 1
+    places = ((logits - LOGIT_BINS[0]) / width).clip(0, bins - 1).astype(int)
+    counts = [np.bincount(places, weights, bins) for weights in (1 - labels, labels, probabilities)]
+    return -float(loss), float(right), surface.total(np.array(counts))

@@ -1,0 +1,50 @@
+"""A fitted model, and its file. Any backend can predict from it."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from lockstep.data.dataset import Column, Encoding
+from lockstep.files import PathLike, read_stored, write_stored
+from lockstep_spec import Array
+
+KIND, VERSION = "lockstep-model", 1
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    encoding: Encoding
+    parameters: Array
+    """The coefficients in the file's units, and then the intercept."""
+
+    def save(self, path: PathLike, about: dict[str, Any]) -> None:
+        """`about` tells a reader how the model was made. Predicting does not use it."""
+        *weights, intercept = self.parameters.tolist()
+        content = {
+            "intercept": intercept,
+            "coefficients": dict(zip(self.encoding.features, weights, strict=True)),
+            "encoding": asdict(self.encoding),
+            "about": about,
+        }
+        write_stored(path, KIND, VERSION, content)
+
+    @classmethod
+    def load(cls, path: PathLike) -> "Model":
+        with read_stored(path, KIND, VERSION) as content:
+            stored = content["encoding"]
+            columns = [
+                Column(str(c["name"]), c["levels"] and list(map(str, c["levels"])))
+                for c in stored["columns"]
+            ]
+            classes = (str(stored[name]) for name in ("target", "negative", "positive"))
+            encoding = Encoding(
+                columns, *classes, stored["unnamed_columns"] and int(stored["unnamed_columns"])
+            )  # type: ignore[call-arg]
+            coefficients = [content["coefficients"][name] for name in encoding.features]
+            parameters = np.array([*coefficients, content["intercept"]], float)
+            if not columns or len(coefficients) != len(content["coefficients"]):
+                raise ValueError("its coefficients are not those of its columns")
+            if not np.isfinite(parameters).all():
+                raise ValueError("a coefficient is not a finite number")
+            return cls(encoding, parameters)

@@ -1,0 +1,177 @@
+"""Newton's method on a backend's loss and gradient.
+
+Standard errors need the curvature anyway. Using it for the steps too makes the fit indifferent to
+the columns' scales, so there is no rate to choose, and its last step proves convergence.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from impl_numpy import model
+from lockstep.data.scaling import blocks
+from lockstep.results import listing
+from lockstep_spec import Array, InputError
+
+MAX_FEATURES = 5000
+MAX_ITERATIONS = 200
+MAX_HALVINGS = 50
+TOLERANCES = {"float64": 1e-7, "float32": 1e-5}
+"""The fit has converged when the next step would move no logit by this share of 1 + |z|."""
+FLAT = 1e-12  # a gain in mean log-likelihood that float64 can just resolve
+COLLINEAR = 1e-13  # of the largest eigenvalue of the features' correlations
+
+
+@dataclass(frozen=True)
+class Surface:
+    """The objective, summed over all rows, around centred features."""
+
+    features: Array
+    labels: Array
+    names: list[str]
+    n_rows: int
+    l2: float
+    loss: str
+    total: Callable[[Array], Array]
+    """Sums an array over the processes that each hold some of the rows."""
+    largest: Callable[[float], float]
+
+    @cached_property
+    def penalty(self) -> Array:
+        return np.append(np.full(len(self.names), self.n_rows * self.l2), 0)
+
+    @cached_property
+    def gram(self) -> Array:
+        return self._moments(None)
+
+    def logits(self, parameters: Array) -> Array:
+        return self.features @ parameters[:-1] + parameters[-1]
+
+    def sums(self, parameters: Array) -> Array:
+        """The NumPy backend's summed loss and gradient, in float64."""
+        own = model.sums(self.features, self.labels, parameters[:-1], parameters[-1], self.loss)
+        return self.total(np.hstack(own))
+
+    def curvature(self, logits: Array | None) -> Array:
+        """The Hessian at these logits, or at zero. For the squared loss, Gauss-Newton's."""
+        small = 0.5 if logits is None else model.sigmoid(-np.abs(logits))
+        slope = small * (1 - small)
+        weights = slope if self.loss == "cross-entropy" else 2 * slope**2
+        moments = self._moments(weights) if isinstance(weights, np.ndarray) else weights * self.gram
+        return moments + np.diag(self.penalty)
+
+    def _moments(self, weights: Array | None) -> Array:
+        """Σ weight·x·xᵀ, with a 1 appended to each row x."""
+        d = len(self.names)
+        moments = np.zeros((d + 1, d + 1))
+        for rows in blocks(self.features):
+            block = self.features[rows]
+            roots = np.ones(len(block)) if weights is None else np.sqrt(weights[rows])
+            block = block if weights is None else block * roots[:, None]
+            moments[:d, :d] += block.T @ block
+            moments[d] += np.append(roots @ block, roots @ roots)
+        moments[:d, d] = moments[d, :d]
+        return self.total(moments)
+
+    def movement(self, logits: Array, change: Array) -> float:
+        return self.largest(float((np.abs(change) / (1 + np.abs(logits))).max(initial=0)))
+
+
+@dataclass(frozen=True)
+class Optimum:
+    parameters: Array
+    curvature: Array
+    converged: bool
+    losses: list[float]
+
+
+def minimise(surface: Surface, sums: Callable[[Array], Array], dtype: str) -> Optimum:
+    """Descend from zero. Raises where the data has no single finite optimum."""
+    if not surface.l2:
+        _require_independent(surface)
+    tolerance = TOLERANCES[dtype]
+
+    def evaluate(parameters: Array) -> tuple[float, Array]:
+        totals, decay = sums(parameters), surface.penalty * parameters
+        return totals[0] + decay @ parameters / 2, totals[1:] + decay
+
+    parameters, logits = np.zeros(len(surface.names) + 1), np.zeros(len(surface.labels))
+    (loss, gradient), curvature = evaluate(parameters), surface.curvature(None)
+    losses, last_movement = [], np.inf
+    for _ in range(MAX_ITERATIONS):
+        losses.append(float(loss / surface.n_rows))
+        step = -solve(curvature, gradient)
+        change = surface.logits(step)
+        movement = surface.movement(logits, change)
+        # Close to the optimum every step is far shorter than the last, until rounding is all
+        # that is left.
+        if movement <= tolerance or last_movement <= movement <= np.sqrt(tolerance):
+            return Optimum(parameters + step, curvature, True, losses)
+        if not surface.l2 and movement > 1e-3 and -gradient @ step < FLAT * surface.n_rows:
+            raise _separable(surface, step, "some rows")  # the logits run on, and gain nothing
+        for halvings in range(MAX_HALVINGS):
+            share = 0.5**halvings
+            new_loss, new_gradient = evaluate(parameters + share * step)
+            if new_loss <= loss + tolerance * abs(loss):
+                break
+        else:
+            break
+        parameters, logits = parameters + share * step, logits + share * change
+        loss, gradient, last_movement = new_loss, new_gradient, movement
+        if not (
+            surface.l2 or surface.largest(float(np.any(logits * (surface.labels - 0.5) <= 1e-9)))
+        ):
+            raise _separable(surface, parameters, "every row")
+        curvature = surface.curvature(logits)
+    return Optimum(parameters, curvature, False, losses)
+
+
+def assess(surface: Surface, parameters: Array, dtype: str, losses: list[float]) -> Optimum:
+    """Whether parameters that were reached in another way are the optimum."""
+    if len(surface.names) > MAX_FEATURES:
+        return Optimum(parameters, np.empty(0), False, losses)
+    logits = surface.logits(parameters)
+    curvature = surface.curvature(logits)
+    step = solve(curvature, surface.sums(parameters)[1:] + surface.penalty * parameters)
+    # Where every logit is huge the gradient vanishes too, though there is no optimum.
+    informed = np.diag(solve(curvature, surface.gram)).max() * FLAT < 1
+    close = surface.movement(logits, surface.logits(step)) <= TOLERANCES[dtype]
+    return Optimum(parameters, curvature, bool(informed and close), losses)
+
+
+def solve(curvature: Array, right: Array) -> Array:
+    """Solve on a unit diagonal, so that the columns' scales cost no digits. NaN if singular."""
+    with np.errstate(all="ignore"):
+        scale = 1 / np.sqrt(np.diag(curvature))
+        try:
+            return (
+                scale * np.linalg.solve(curvature * np.outer(scale, scale), (scale * right.T).T).T
+            ).T
+        except np.linalg.LinAlgError:
+            return np.full(right.shape, np.nan)
+
+
+def _require_independent(surface: Surface) -> None:
+    gram = surface.gram[:-1, :-1]
+    spread = np.sqrt(np.diag(gram))
+    values, vectors = np.linalg.eigh(gram / np.outer(spread, spread))
+    if (null := values < COLLINEAR * values[-1]).any():
+        involved = np.hypot.reduce(vectors[:, null], axis=1) > 1e-4
+        names = [name for name, is_in in zip(surface.names, involved, strict=True) if is_in]
+        few_rows = " There are too few rows for so many features." * (surface.n_rows <= len(gram))
+        raise InputError(
+            f"These columns are collinear, so no single fit exists: {listing(names)}.{few_rows} "
+            f"Leave {null.sum()} of them out with --features, or add a penalty such as --l2 0.01."
+        )
+
+
+def _separable(surface: Surface, direction: Array, rows: str) -> InputError:
+    pull = np.abs(direction[:-1]) * np.sqrt(np.diag(surface.gram)[:-1])
+    names = [surface.names[i] for i in np.argsort(-pull) if pull[i] > 1e-3 * pull.max()]
+    return InputError(
+        f"The data is separable: {listing(names)} can predict {rows} perfectly, so the "
+        "coefficients grow without end and no maximum-likelihood fit exists. "
+        "Add a penalty such as --l2 0.01."
+    )
