@@ -30,6 +30,6 @@ def select_device(recipe: Recipe) -> str:
 
 
 def place(values: Array, recipe: Recipe) -> tf.Tensor:
-    """The values as a tensor on the recipe's device."""
-    with tf.device(select_device(recipe)):
+    """The values as a tensor on the recipe's device. An enclosing tf.device picks its number."""
+    with tf.device(f"/device:{select_device(recipe)}:*"):
         return tf.identity(np.asarray(values, recipe.dtype))

@@ -1,5 +1,6 @@
 """Where PyTorch runs."""
 
+import os
 import warnings
 
 import numpy as np
@@ -19,8 +20,8 @@ def select_device(recipe: Recipe) -> torch.device:
         # because mixing them raises.
         torch.backends.cuda.matmul.fp32_precision = "ieee"
         return torch.device("cuda")
-    if torch.backends.mps.is_available() and recipe.dtype == "float32" and recipe.workers == 1:
-        return torch.device("mps")  # Apple's GPUs have no float64
+    if torch.backends.mps.is_available() and recipe.dtype == "float32" and "RANK" not in os.environ:
+        return torch.device("mps")  # Apple's GPUs have no float64, and no process groups
     if recipe.device == "gpu":
         raise DeviceError(
             f"{VERSION} sees no GPU for {recipe.workers} worker(s) in {recipe.dtype}. "

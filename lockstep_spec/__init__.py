@@ -10,7 +10,7 @@ An implementation is one generator::
 The objective is the mean loss over the batch plus (l2 / 2)·‖weights‖².
 """
 
-from lockstep_spec.errors import DeviceError, InputError, LockstepError, WorkerError
+from lockstep_spec.errors import DeviceError, InputError, LockstepError, PeerLostError, WorkerError
 from lockstep_spec.problem import Array, Problem
 from lockstep_spec.recipe import ADAM_BETAS, ADAM_EPSILON, MOMENTUM, Recipe, Rows, count
 from lockstep_spec.trace import Steps, Trace, Train
@@ -23,6 +23,7 @@ __all__ = [
     "DeviceError",
     "InputError",
     "LockstepError",
+    "PeerLostError",
     "Problem",
     "Recipe",
     "Rows",

@@ -15,3 +15,7 @@ class DeviceError(LockstepError):
 
 class WorkerError(LockstepError):
     """A worker process raised, died or ran out of time."""
+
+
+class PeerLostError(WorkerError):
+    """A data-parallel worker gave up waiting for another one, which is the one at fault."""

@@ -56,9 +56,7 @@ def check(
     if reference is not None:
         from lockstep.commands.check_model import check_model
 
-        if data is not None or case is not None:
-            raise InputError("With --reference, the data comes from that file's setup().")
-        return deliver(check_model(port, reference, settings, save), report)
+        return deliver(check_model(port, reference, data, settings, save), report)
 
     if target is None:
         settings, dataset, trials = _judge_trace(Path(str(port)), data, settings)

@@ -101,11 +101,7 @@ class Dataset:
         return Problem(features, self.labels, {"weights": start[:-1], "bias": start[-1]})
 
     def fingerprint(self) -> str:
-        """Of the numbers, so the same data has it in any file format."""
-        digest = hashlib.sha256(repr(self.features.shape).encode())
-        for block in *np.array_split(self.features, self.features.size // 2**20 + 1), self.labels:
-            digest.update(np.ascontiguousarray(block + 0.0, "<f8").data)  # adding 0 unsigns zeros
-        return f"sha256:{digest.hexdigest()}"
+        return fingerprint(self.features, self.labels)
 
     def constant(self, gather: Gather = alone) -> Array:
         """Which features have one value. Nearly all show a second one in their first rows."""
@@ -130,6 +126,19 @@ class Dataset:
             notes=[*self.notes, f"Left out as constant: {', '.join(gone)}."],
             start=None if self.start is None else self.start[np.append(~constant, True)],
         )
+
+
+def fingerprint(*arrays: Array) -> str:
+    """Of the numbers, so the same data has it in any file format."""
+    digest = hashlib.sha256()
+    for array in arrays:
+        digest.update(repr(array.shape).encode())
+        for block in np.array_split(array.reshape(-1), array.size // 2**20 + 1):
+            # Adding 0 turns −0 into 0.
+            digest.update(
+                block.tobytes() if block.dtype.kind in "SU" else block.astype("<f8") + 0.0
+            )
+    return f"sha256:{digest.hexdigest()}"
 
 
 def load(data: object, options: Options, n_weights: int | None = None) -> Dataset:

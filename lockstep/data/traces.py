@@ -2,6 +2,7 @@
 
 import csv
 import re
+from collections.abc import Iterable
 from decimal import Decimal
 
 import numpy as np
@@ -16,12 +17,12 @@ NOT_A_NUMBER = re.compile(r"[+\-]?nan(\(\w*\))?|na", re.IGNORECASE)  # as C, Win
 DIGITS_SAMPLED = 500
 
 
-def write_trace(path: PathLike, names: list[str], rows: "np.typing.ArrayLike") -> None:
+def write_trace(path: PathLike, names: list[str], rows: Iterable[Array]) -> None:
     """Write every digit, so that the file loses nothing. `names` are those after the loss."""
     with writing(path) as file:
         writer = csv.writer(file, lineterminator="\n")
         writer.writerow(["step", "loss", *names])
-        writer.writerows([step, *row.tolist()] for step, row in enumerate(rows, start=1))  # type: ignore[arg-type,union-attr]
+        writer.writerows([step, *row.tolist()] for step, row in enumerate(rows, start=1))
 
 
 def logistic_names(n_weights: int) -> list[str]:

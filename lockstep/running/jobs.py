@@ -55,6 +55,10 @@ class Jobs:
         versions = (f"{n} {sys.modules[n].__version__}" for n in _frameworks() or ["numpy"])
         return seen | {"version": ", ".join(versions), "peak_bytes": _peak_bytes()}
 
+    def load(self, target: Message) -> None:
+        """Import a user's code ahead of its first run."""
+        targets.load(target)
+
     def setup(self, target: Message) -> Message:
         """The problem and the recipe that a reference file sets up."""
         match targets.load(target)():

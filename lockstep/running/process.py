@@ -14,7 +14,7 @@ from typing import Any
 
 from lockstep.running import wire
 from lockstep.running.worker import kill_group
-from lockstep_spec import Array, InputError, WorkerError
+from lockstep_spec import Array, InputError, PeerLostError, WorkerError
 
 OUTPUT_SHOWN_BYTES = 3000
 WATCH_SECONDS = 0.05
@@ -27,6 +27,8 @@ class Process:
         self, name: str, python: str | None, timeout: float, environment: Mapping[str, str]
     ) -> None:
         self.name, self.timeout = name, timeout
+        self.failure: WorkerError | None = None
+        """Why the last request has no answer, or has none yet."""
         self._deadline = float("inf")
         self._timed_out = False
         self._output = tempfile.TemporaryFile()  # noqa: SIM115 (closed in close)
@@ -52,6 +54,16 @@ class Process:
 
     def ask(self, request: wire.Message, on_rows: Callable[[Array], None] | None = None) -> Any:
         """Send a request and return its answer. Steps that come first go to `on_rows`."""
+        self.failure = WorkerError(f"{self.name} hangs: the other workers gave up waiting for it.")
+        try:
+            answer = self._exchange(request, on_rows)
+        except WorkerError as error:
+            self.failure = error
+            raise
+        self.failure = None
+        return answer
+
+    def _exchange(self, request: wire.Message, on_rows: Callable[[Array], None] | None) -> Any:
         assert self._process.stdin
         assert self._process.stdout
         try:
@@ -65,7 +77,8 @@ class Process:
         finally:
             self._deadline = float("inf")
         if "refused" in answer:
-            raise WorkerError(f"{self.name}: {answer['refused']}")
+            kind = PeerLostError if answer["peer_lost"] else WorkerError
+            raise kind(f"{self.name}: {answer['refused']}")
         if "raised" in answer:
             raise WorkerError(f"{self.name} raised:\n{answer['raised']}{self._last_output()}")
         return answer["done"]

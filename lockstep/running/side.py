@@ -3,6 +3,7 @@
 import sys
 import tempfile
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import ExitStack, contextmanager
@@ -13,14 +14,18 @@ from pathlib import Path
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
+import numpy as np
+
 from lockstep import progress
 from lockstep.running import wire
 from lockstep.running.process import Process
 from lockstep.running.snapshots import Shapes
-from lockstep_spec import Array, InputError, Problem, Recipe, WorkerError
+from lockstep_spec import Array, InputError, PeerLostError, Problem, Recipe, WorkerError
 from lockstep_spec.shards import split
 
 T = TypeVar("T")
+SETTLING_SECONDS = 1.0
+PEER_SHARE = 0.75  # of the time limit, so that workers report a silent peer before they are killed
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,7 +98,9 @@ class Side:
         """Train, and pass up to `limit` steps to `on_rows`. See `snapshots.record`."""
         job = {"job": "train_port" if self.target else "train_backend"}
         digests: list[list[int]] = [[] for _ in self.processes]
-        with progress.task(self.name, recipe.steps(max(1, problem.labels.size))) as advance:
+        with progress.task(
+            self.name, recipe.steps(max(1, len(np.atleast_1d(problem.labels))))
+        ) as advance:
 
             def receive(rank: int, rows: Array) -> None:
                 if len(digests) > 1:
@@ -135,11 +142,16 @@ class Side:
                 partial(process.ask, own, partial(on_rows, rank))
                 for rank, (process, own) in enumerate(zip(self.processes, requests, strict=True))
             )
-        except WorkerError:
-            if len(self.processes) > 1:
-                for process in self.processes:
-                    process.kill()
-            raise
+        except WorkerError as error:
+            if len(self.processes) == 1:
+                raise
+            if isinstance(error, PeerLostError):  # look for the worker that the others waited for
+                time.sleep(SETTLING_SECONDS)
+                failures = [p.failure for p in self.processes if p.failure]
+                error = next((f for f in failures if not isinstance(f, PeerLostError)), error)
+            for process in self.processes:
+                process.kill()
+            raise error from None
 
     def _placed(self, recipe: Recipe) -> Recipe:
         return replace(recipe, device=self.device or recipe.device)  # type: ignore[arg-type]
@@ -175,11 +187,12 @@ class Launcher:
             ranks = [{"RANK": str(rank), "LOCAL_RANK": str(rank)} for rank in range(workers)]
             processes = [self._start(name, f"{name} worker {r['RANK']}", group | r) for r in ranks]
         else:  # TensorFlow's local workers are replicas in one process, which opens no port
-            processes = [self._start(name, name, {} if launched else {"TF_CONFIG": ""})]
+            processes = [self._start(name, name, {} if launched else {"TF_CONFIG": "{}"})]
         return Side(name, processes, self.scratch, self.devices.get(name), grouped=grouped)
 
     def _start(self, side: str, name: str, environment: Mapping[str, str]) -> Process:
-        process = Process(name, self.pythons.get(side), self.timeout, environment)
+        patience = {"LOCKSTEP_PEER_SECONDS": str(PEER_SHARE * self.timeout)}
+        process = Process(name, self.pythons.get(side), self.timeout, {**environment, **patience})
         self.stack.callback(process.close)
         return process
 

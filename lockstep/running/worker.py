@@ -14,7 +14,7 @@ from typing import IO
 
 from lockstep.running import wire
 from lockstep.running.jobs import Jobs
-from lockstep_spec import LockstepError
+from lockstep_spec import LockstepError, PeerLostError
 
 
 def serve() -> None:
@@ -32,7 +32,7 @@ def serve() -> None:
         try:
             send({"done": getattr(jobs, request.pop("job"))(**request)})
         except LockstepError as error:
-            send({"refused": str(error)})
+            send({"refused": str(error), "peer_lost": isinstance(error, PeerLostError)})
         except BaseException as error:  # a port may call sys.exit
             send({"raised": own_traceback(error)})
 

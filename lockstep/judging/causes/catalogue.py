@@ -1,9 +1,31 @@
 """Every cause, and the page of the manual that lists them."""
 
 from lockstep.judging.causes import in_losses, in_precision, in_updates, in_workers  # noqa: F401
-from lockstep.judging.causes.cause import CAUSES
+from lockstep.judging.causes.cause import CAUSES, Cause
 
 __all__ = ["CAUSES", "manual"]
+
+# Only other models show these. lockstep.judging.any_model.causes confirms them.
+CAUSES |= {
+    id: Cause(id, does, fix)
+    for id, does, fix in [
+        (
+            "frozen-parameter",
+            "Never updates some tensor.",
+            "Make it trainable, give it to the optimizer, and detach nothing that leads to it.",
+        ),
+        (
+            "transposed-parameter",
+            "Holds a tensor with its axes swapped.",
+            "Transpose it both when loading the start and when yielding.",
+        ),
+        (
+            "loss-scale",
+            "Trains rightly, but logs the loss times a constant.",
+            "Yield the loss with the reference's reduction.",
+        ),
+    ]
+}
 
 
 def manual() -> str:

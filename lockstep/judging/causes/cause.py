@@ -53,7 +53,7 @@ class Cause:
     id: str
     does: str
     fix: str
-    forms: Forms
+    forms: Forms = lambda recipe, format: ()
     needs: tuple[Part, ...] = ()
     """The parts that it must explain to be named at all."""
     unless: tuple[str, ...] = ()

@@ -219,18 +219,6 @@ def last_batch(recipe: Recipe, format: Format) -> Iterator[Form]:
         yield fixed("divided by the full size", divisor=np.max)
 
 
-@cause("frozen-parameter", fix="Make it trainable, give it to the optimizer, and detach nothing.")
-def frozen_parameter(recipe: Recipe, format: Format) -> tuple[()]:
-    """Never updates some tensor (other models only)."""
-    return ()
-
-
-@cause("transposed-parameter", fix="Transpose it both when loading the start and when yielding.")
-def transposed_parameter(recipe: Recipe, format: Format) -> tuple[()]:
-    """Holds a tensor with its axes swapped (other models only)."""
-    return ()
-
-
 def _is_weight(values: Bounded) -> Array:
     columns = values.value.shape[1]
     return np.arange(columns) < columns - 1

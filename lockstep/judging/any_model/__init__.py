@@ -1,0 +1,1 @@
+"""Judging any model against the user's own reference, with budgets that are measured."""
