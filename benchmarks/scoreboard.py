@@ -31,6 +31,7 @@ EQUAL_ARITHMETIC = {
     "sum-not-mean": {"learning-rate", "adam-epsilon"},  # Adam divides a scale out, but for epsilon
     "gradient-sign": {"learning-rate"},
     "momentum-average": {"learning-rate"},
+    "learning-rate": {"momentum-average"},  # a tenth of the rate
     "worker-scaling": {"learning-rate"},
     "last-batch": {"learning-rate"},  # when there is only a short batch
 }
@@ -98,7 +99,7 @@ def judged(
     side: Side, port: Train, case: Case, on_suite: bool = False
 ) -> tuple[str, float, list[str]]:
     """What `check` says, with one worker for all runs."""
-    cases = suite(case.recipe) if on_suite else [case]
+    cases = suite(replace(case.recipe, learning_rate=Recipe.learning_rate)) if on_suite else [case]
     side = replace(side, target=describe_function(port))
     trials, diagnoses = judge_port(side, cases, Options(dtype=case.recipe.dtype), not on_suite)
     overall = sum_up(trials)

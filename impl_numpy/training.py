@@ -26,6 +26,10 @@ def train(problem: Problem, recipe: Recipe) -> Steps:
 def bind(problem: Problem, recipe: Recipe) -> SumRows:
     """The function that sums the loss and its gradient over some of a problem's rows."""
     features, labels = place(problem.features, recipe), place(problem.labels, recipe)
+    if recipe.mode == "compiled":
+        from impl_numpy import compiled
+
+        return compiled.bind(features, labels, recipe.loss)
     return lambda rows, weights, bias: model.sums(
         features[rows], labels[rows], weights, bias, recipe.loss
     )

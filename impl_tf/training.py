@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 import tensorflow as tf
 from tensorflow import Tensor
 
-from impl_tf import model
+from impl_tf import compiled, model
 from impl_tf.device import place
 from impl_tf.optimizer import OPTIMIZERS
 from lockstep_spec import Array, Problem, Recipe, Rows, Steps, count
@@ -21,6 +21,8 @@ def train(problem: Problem, recipe: Recipe) -> Steps:
 def bind(problem: Problem, recipe: Recipe) -> SumRows:
     """The function that sums the loss and its gradient over some of a problem's rows."""
     features, labels = place(problem.features, recipe), place(problem.labels, recipe)
+    if recipe.mode == "compiled":
+        return compiled.bind(features, labels, recipe.loss)
 
     def sum_rows(rows: Rows, weights: Tensor, bias: Tensor) -> model.Sums:
         with tf.device(features.device):
@@ -47,10 +49,12 @@ def descend(sum_rows: SumRows, n_rows: int, start: Mapping[str, Array], recipe: 
                 update(gradient, step)
             return loss, weights.read_value(), bias.read_value()
 
+    run = tf.function(advance, autograph=False) if recipe.mode == "compiled" else advance
+
     def steps(now: list[Tensor]) -> Steps:
         for step, rows in enumerate(recipe.selections(n_rows), start=1):
             counts = (tf.constant(number, weights.dtype) for number in (count(rows), step))
-            loss, *now = advance(sum_rows(rows, *now), *counts)
+            loss, *now = run(sum_rows(rows, *now), *counts)
             yield loss, {"weights": now[0], "bias": now[1]}
 
     return steps(initial)

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Mapping
 
+import torch
 from torch import Tensor
 
-from impl_torch import model
+from impl_torch import compiled, model
 from impl_torch.device import place
 from impl_torch.optimizer import OPTIMIZERS
 from lockstep_spec import Array, Problem, Recipe, Rows, Steps, count
@@ -20,9 +21,18 @@ def train(problem: Problem, recipe: Recipe) -> Steps:
 def bind(problem: Problem, recipe: Recipe) -> SumRows:
     """The function that sums the loss and its gradient over some of a problem's rows."""
     features, labels = place(problem.features, recipe), place(problem.labels, recipe)
-    return lambda rows, weights, bias: model.sums(
-        features[rows], labels[rows], weights, bias, recipe.loss
-    )
+    sums = compiled.sums if recipe.mode == "compiled" else model.sums
+
+    def sum_rows(rows: Rows, weights: Tensor, bias: Tensor) -> model.Sums:
+        return sums(take(features, rows), take(labels, rows), weights, bias, recipe.loss)
+
+    return sum_rows
+
+
+def take(values: Tensor, rows: Rows) -> Tensor:
+    if isinstance(rows, slice):
+        return values[rows]
+    return values.index_select(0, torch.from_numpy(rows).to(values.device, non_blocking=True))
 
 
 def descend(sum_rows: SumRows, n_rows: int, start: Mapping[str, Array], recipe: Recipe) -> Steps:

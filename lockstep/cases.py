@@ -67,6 +67,15 @@ def example(recipe: Recipe) -> Case:
     return Case("example", problem, recipe)
 
 
+def generated(n_rows: int, n_features: int, dtype: str) -> Problem:
+    """Seeded rows that a logistic model fits, with a zero start."""
+    random = np.random.default_rng(0)
+    features = random.standard_normal((n_rows, n_features), np.float32)
+    truth = random.standard_normal(n_features, np.float32) / n_features**0.5
+    labels = features @ truth + random.logistic(size=n_rows) > 0
+    return problem_of(features, labels, np.zeros(n_features + 1), dtype)
+
+
 MOST_SUITE_ROWS = 100_000
 
 

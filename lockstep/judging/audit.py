@@ -124,7 +124,10 @@ def _judge_values(
     quantity = {0: "loss", table.shape[1] - 1: "bias"}.get(column, "weights")
     entry = f"weights[{column - 1}]" if quantity == "weights" else quantity
     values = (float(part[row, column]) for part in (table, *expected))
-    return wrong_value(finding, Divergence(row + 1, quantity), WrongValue(entry, *values))
+    finding = wrong_value(finding, Divergence(row + 1, quantity), WrongValue(entry, *values))
+    if (evidence.trace.parameters == evidence.case.start).all():
+        return replace(finding, message=f"{finding.message} The parameters never leave the start.")
+    return finding
 
 
 def _power(evidence: Evidence, expected: Bounded) -> float:

@@ -32,6 +32,9 @@ class Bounded(NamedTuple):
             format.round(self.value + self.error),
         )
 
+    def columns(self, which: slice) -> "Bounded":
+        return Bounded(self.value[..., which], self.error[..., which])
+
     def where(self, condition: Array, value: Array | float, error: Array | float) -> "Bounded":
         """With other values and errors where the condition holds."""
         return Bounded(

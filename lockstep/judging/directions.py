@@ -26,9 +26,9 @@ def sgd(gradients: Bounded, format: Format) -> Bounded:
 
 def accumulate(terms: Bounded, format: Format, decay: float) -> Bounded:
     """state = decay·state + term, with the rounding of each step decaying like the rest."""
-    sizes = _decayed(np.abs(terms.value) + terms.error, decay)
+    sizes = decayed(np.abs(terms.value) + terms.error, decay)
     errors = terms.error + RECURRENCE_OPERATIONS * unit_of(format) * sizes
-    return Bounded(_decayed(terms.value, decay), _decayed(errors, decay))
+    return Bounded(decayed(terms.value, decay), decayed(errors, decay))
 
 
 def adam(
@@ -85,7 +85,7 @@ def _correction_error(beta: float, exponent: Array, format: Format) -> Array:
     return 2 * stored / (1 - beta) + unit_of(format) * (1 / (1 - beta**exponent) + 2)
 
 
-def _decayed(terms: Array, decay: float) -> Array:
+def decayed(terms: Array, decay: float) -> Array:
     """Every partial sum of state = decay·state + term, in log₂(steps) passes."""
     state, reach = terms.copy(), 1
     while reach < len(state) and decay**reach > 0:

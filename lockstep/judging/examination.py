@@ -99,7 +99,7 @@ def explain(trials: list[Trial]) -> list[Diagnosis]:
     """The confirmed causes of a mismatch."""
     if not any(trial.finding.verdict == "mismatch" for trial in trials):
         return []
-    from lockstep.judging.causes.search import diagnose
+    from lockstep.judging.causes.diagnosis import diagnose
 
     usable = [t for t in trials if t.finding.verdict in ("match", "mismatch") and not t.run.error]
     if not usable or any(t.run.odd_shapes or t.run.replicas_part_at for t in usable):

@@ -13,11 +13,11 @@ import numpy as np
 
 from lockstep.cases import Case
 from lockstep.judging.bounded import Bounded, growth
-from lockstep.judging.directions import DIRECTIONS, Direction
+from lockstep.judging.directions import DIRECTIONS, Direction, decayed
 from lockstep.judging.precision import Format
 from lockstep.judging.rows import RULES, RowRule, unit_of
 from lockstep.judging.sums import EXTRA_OPERATIONS, Narrowing, Summing, sums
-from lockstep_spec import Array, Recipe, Rows, Trace, count
+from lockstep_spec import MOMENTUM, Array, Recipe, Rows, Trace, count
 
 UPDATE_OPERATIONS = 3  # on a parameter itself: a cast or a decay, the subtraction, one to spare
 
@@ -87,11 +87,11 @@ class Replay:
     def of(cls, recipe: Recipe, format: Format) -> "Replay":
         return cls(format, RULES[recipe.loss], DIRECTIONS[recipe.optimizer], recipe.l2)
 
-    def length(self, case: Case) -> int:
-        """The number of steps that a run on this case has."""
-        if self.batches is Recipe.selections:
-            return case.steps
-        return sum(1 for _ in islice(self.batches(case.recipe, case.n_rows), case.first_steps))
+    def has_length_of(self, evidence: Evidence) -> bool:
+        case, steps = evidence.case, evidence.case.steps
+        if self.batches is not Recipe.selections:
+            steps = sum(1 for _ in islice(self.batches(case.recipe, case.n_rows), case.first_steps))
+        return steps == len(evidence.trace) + evidence.extra_steps
 
     def expect(self, evidence: Evidence) -> Bounded:
         """What the trace's table should hold, and the budget of each entry."""
@@ -101,7 +101,7 @@ class Replay:
             batches = islice(self.batches(case.recipe, case.n_rows), len(evidence.trace))
             sizes = np.fromiter(map(count, batches), float)[:, None]
             means = self._means(evidence, points, sizes)
-            loss, gradient = (Bounded(*(part[:, s] for part in means)) for s in np.s_[:1, 1:])
+            loss, gradient = means.columns(np.s_[:1]), means.columns(np.s_[1:])
             gradient = self.gradients(gradient, evidence)
             if self.l2:
                 loss, gradient = self._penalised(loss, gradient, points, sizes)
@@ -113,6 +113,9 @@ class Replay:
             before = evidence.before
             after = before.plus(update.times(-1))
             largest = np.maximum(np.abs(before.value), np.abs(after.value))
+            if case.recipe.optimizer == "momentum":
+                # Written as θ + β·(θ − θ_before), momentum remembers the parameters' rounding.
+                largest = decayed(largest, MOMENTUM)
             after = Bounded(after.value, after.error + UPDATE_OPERATIONS * unit * largest)
 
             value, error = map(np.hstack, zip(self.losses(loss), after, strict=True))

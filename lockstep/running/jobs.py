@@ -52,7 +52,7 @@ class Jobs:
         seen = record(train(wire.unpack(problem, "c"), settings), limit, shapes, self.send)
         if settings.device == "gpu" and seen.get("device") == "cpu":
             _require_gpu()
-        versions = (f"{n} {sys.modules[n].__version__}" for n in _frameworks() or ["numpy"])
+        versions = (f"{n} {sys.modules[n].__version__}" for n in _frameworks()[:1] or ["numpy"])
         return seen | {"version": ", ".join(versions), "peak_bytes": _peak_bytes()}
 
     def load(self, target: Message) -> None:

@@ -19,7 +19,7 @@ from typing import Any, Literal
 
 from lockstep.judging.precision import Format
 from lockstep.results import Diagnosis
-from lockstep_spec import Recipe
+from lockstep_spec import Array, Recipe
 
 Part = Literal["loss", "update"]
 """A port's logged loss and its updates can each be wrong, and are explained one by one."""
@@ -34,15 +34,18 @@ class Form:
     """The fields of `Replay` to replace, given the fitted value if there is one."""
     guesses: Sequence[float] = ()
     """Where the fit starts. Without guesses, nothing is fitted."""
-    span: tuple[float, float] = (-math.inf, math.inf)
+    span: tuple[float, float] = (0, math.inf)
+    """The range of the value's magnitude."""
     constant: bool = False
     """Whether the value is a positive constant of the port, the same on every case."""
-    loose: bool = False
-    """Whether the form only widens the budget. It then needs errors in most steps of most cases."""
+    loose: Callable[[Array], bool] | None = None
+    """For a form that only widens the budget, and so would fit much else: the pattern of errors
+    that most cases must show. It is given a run's shares of the true budget, a row per step."""
 
 
-def fixed(detail: str = "", **changes: Any) -> Form:
-    return Form(detail, lambda value: changes)
+def fixed(detail: str = "", loose: Callable[[Array], bool] | None = None, **changes: Any) -> Form:
+    """A form with nothing to fit."""
+    return Form(detail, lambda value: changes, loose=loose)
 
 
 Forms = Callable[[Recipe, Format], Iterable[Form]]

@@ -38,7 +38,7 @@ def fit(form: Form, actual: Array, expect: Callable[[float], Bounded]) -> float 
         at = last + (0.1 if form.constant else 0.1 * abs(value) or 1e-5)
         for step in range(SECANT_STEPS):
             value = float(outward(at))
-            if not form.span[0] < value < form.span[1]:
+            if not form.span[0] <= abs(value) < form.span[1]:
                 return None
             if passes(expected := expect(value)):
                 short = (float(f"{value:.{digits}g}") for digits in DIGITS)

@@ -33,7 +33,10 @@ FORMATS = [
     *(replace(f, truncates=True) for f in (TF32, BFLOAT16)),
 ]
 
-SINGLE_SOMEWHERE = Form("float32", lambda value: {"format": FLOAT32}, loose=True)
+SINGLE_SOMEWHERE = fixed(
+    "float32", format=FLOAT32, loose=lambda used: (used > 1).any(axis=1).mean() > 0.5
+)
+"""Rounding that is too coarse shows in most steps, wherever in them it happens."""
 
 
 @cause(

@@ -16,6 +16,7 @@ from lockstep.judging.replay import Evidence
 from lockstep.judging.rows import unit_of
 from lockstep_spec import ADAM_EPSILON, MOMENTUM, Array, Recipe, Rows, count
 
+FACTORS = (1e-9, 1e12)  # a port that does not move has no rate to speak of
 STRENGTHS = (0.0, 1e-4, 1e-2, 1.0)
 
 
@@ -36,10 +37,14 @@ def sum_not_mean(recipe: Recipe, format: Format) -> Iterator[Form]:
 )
 def learning_rate(recipe: Recipe, format: Format) -> Iterator[Form]:
     """Scales every step by a constant."""
-    yield Form("{value:.6g} times the rate", lambda by: {"rate": lambda rate: by * rate}, [1.0])
+    yield Form(
+        "{value:.6g} times the rate", lambda by: {"rate": lambda rate: by * rate}, [1.0], FACTORS
+    )
     yield fixed("divided by n − 1", divisor=lambda sizes: np.maximum(sizes - 1, 1))
     yield fixed("divided by n twice", divisor=lambda sizes: sizes**2)
-    yield Form("scaled by {value:.6g}", lambda by: {"divisor": lambda sizes: sizes / by}, [1.0])
+    yield Form(
+        "scaled by {value:.6g}", lambda by: {"divisor": lambda sizes: sizes / by}, [1.0], FACTORS
+    )
 
 
 @cause("gradient-sign", fix="Subtract the gradient, whose residual is p − y.", needs=("update",))
@@ -103,6 +108,7 @@ def initial_values(recipe: Recipe, format: Format) -> Iterator[Form]:
 
     if recipe.epochs > 2:
         yield fixed(
+            loose=lambda used: 1 < used[0].max() < np.inf,
             losses=_first_step_unknown,
             gradients=gradients,
             updates=lambda updates, evidence: _first_step_unknown(updates),
@@ -210,11 +216,13 @@ def adam_bias_correction(recipe: Recipe, format: Format) -> Iterator[Form]:
 def last_batch(recipe: Recipe, format: Format) -> Iterator[Form]:
     """Drops an epoch's short last batch, or divides it by the full batch size."""
 
-    def full_only(recipe: Recipe, n_rows: int) -> Iterator[Rows]:
-        return (rows for rows in recipe.selections(n_rows) if count(rows) == recipe.batch_size)
+    def full_only(recipe: Recipe, n_rows: int, keep_sole: bool) -> Iterator[Rows]:
+        full = min(recipe.batch_size or n_rows, n_rows) if keep_sole else recipe.batch_size
+        return (rows for rows in recipe.selections(n_rows) if count(rows) == full)
 
     if recipe.batch_size:
-        yield fixed("dropped", batches=full_only)
+        for keep_sole in False, True:
+            yield fixed("dropped", batches=partial(full_only, keep_sole=keep_sole))
         yield fixed("divided by the full size", divisor=lambda sizes: recipe.batch_size)
         yield fixed("divided by the full size", divisor=np.max)
 

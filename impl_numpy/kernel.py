@@ -1,0 +1,170 @@
+"""The model's sums as one fused, compiled pass: the same mathematics as model.py, for speed.
+
+Rows are taken in blocks that fit the cache. One loop takes a block's logits while it adds the
+block before it to the gradient, so the data is read from memory once and the arithmetic hides
+behind that read. Each row costs one exponential, in a loop that vectorises, and a whole block
+shares one logarithm.
+
+Fast-math is limited to reordering sums and fusing multiply-adds, which every budget allows for.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import njit, types
+from numba.extending import intrinsic, overload
+
+from lockstep_spec import Array
+
+ANY_ORDER = {"reassoc", "contract"}
+BLOCK_BYTES = 16 << 10
+PREFETCH_BYTES = 4096
+MOST_BLOCK_ROWS = 256  # factors of at most 2 each, whose product must stay finite in float64
+
+
+def exp_of_minus(a: float) -> float:
+    """exp(−a) for a ≥ 0, to within two units in the last place. The C library's does not vectorise."""
+    raise NotImplementedError("only callable from compiled code")
+
+
+@overload(exp_of_minus, jit_options={"fastmath": {"contract"}})
+def _exp_of_minus(a: Any) -> Callable[[Any], Any]:
+    single = a == types.float32
+    real, whole = (np.float32, np.int32) if single else (np.float64, np.int64)
+    bits, degree = (23, 7) if single else (52, 13)
+    largest = real(-math.log(np.finfo(real).tiny) - 1)
+    inverse_ln2, ln2_high, ln2_low = map(
+        real, (1 / math.log(2), 0.693359375, -2.121944400546905827679e-4)
+    )
+    taylor = tuple(real(1 / math.factorial(power)) for power in range(degree, -1, -1))
+    shift = real(1.5 * 2**bits)  # adding this leaves a whole number in the lowest bits
+
+    def implementation(a: Any) -> Any:
+        # −a = k·ln 2 + r with |r| ≤ ln 2 / 2. Then exp(r) is a short series, and 2ᵏ an exponent.
+        x = -a if a < largest else -largest
+        shifted = x * inverse_ln2 + shift
+        k = shifted - shift
+        r = (x - k * ln2_high) - k * ln2_low
+        series = real(0)
+        for coefficient in taylor:
+            series = series * r + coefficient
+        return whole(real(series).view(whole) + (real(shifted).view(whole) << bits)).view(real)
+
+    return implementation
+
+
+@njit(fastmath=ANY_ORDER, error_model="numpy")
+def cross_entropy(z: Array, labels: Array, slopes: Array) -> float:
+    """The summed loss. Each row's slope goes to `slopes`."""
+    zero, one = z.dtype.type(0), z.dtype.type(1)
+    linear, product = zero, 1.0
+    for i in range(len(labels)):
+        e = exp_of_minus(abs(z[i]))
+        slopes[i] = (one if z[i] >= 0 else e) / (one + e) - labels[i]
+        linear += ((one if z[i] >= 0 else zero) - labels[i]) * z[i]
+        product *= one + e  # Σ log(1 + e) is the logarithm of this product
+    return linear + math.log(product)
+
+
+@njit(fastmath=ANY_ORDER, error_model="numpy")
+def squared(z: Array, labels: Array, slopes: Array) -> float:
+    one, total = z.dtype.type(1), z.dtype.type(0)
+    for i in range(len(labels)):
+        e = exp_of_minus(abs(z[i]))
+        p = (e if z[i] < 0 else one + (z[i] - z[i])) / (one + e)  # z − z passes a NaN on
+        slopes[i] = (p - labels[i]) * (p + p) * (one - p)
+        total += (p - labels[i]) * (p - labels[i])
+    return total
+
+
+@intrinsic
+def prefetch(context: Any, address: Any) -> Any:
+    """Ask for the cache line at an address. It is only a hint, so any address is safe."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        pointer, whole = ir.IntType(8).as_pointer(), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [pointer, whole, whole, whole])
+        hint = builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind)
+        read, keep, data = whole(0), whole(3), whole(1)
+        builder.call(hint, [builder.inttoptr(arguments[0], pointer), read, keep, data])
+
+    return types.void(types.intp), generate
+
+
+@njit(fastmath=ANY_ORDER, inline="always")
+def sweep(
+    ahead: Array,
+    behind: Array,
+    rows: int,
+    weights: Array,
+    bias: Any,
+    z: Array,
+    slopes: Array,
+    gradient: Array,
+) -> None:
+    """The logits of some rows `ahead`, and the gradient of as many `behind`, four at a time."""
+    d = len(weights)
+    row_bytes = d * weights.itemsize
+    for i in range(0, rows, 4):
+        if row_bytes <= PREFETCH_BYTES:  # the processor foresees longer rows by itself
+            for offset in range(i * row_bytes, (i + 4) * row_bytes, 64):
+                prefetch(np.intp(ahead.ctypes.data) + PREFETCH_BYTES + offset)
+        a0, a1, a2, a3 = (
+            ahead[i * d :],
+            ahead[(i + 1) * d :],
+            ahead[(i + 2) * d :],
+            ahead[(i + 3) * d :],
+        )
+        b0, b1, b2, b3 = (
+            behind[i * d :],
+            behind[(i + 1) * d :],
+            behind[(i + 2) * d :],
+            behind[(i + 3) * d :],
+        )
+        s0, s1, s2, s3 = slopes[i], slopes[i + 1], slopes[i + 2], slopes[i + 3]
+        z0 = z1 = z2 = z3 = bias
+        for j in range(d):
+            z0 += a0[j] * weights[j]
+            z1 += a1[j] * weights[j]
+            z2 += a2[j] * weights[j]
+            z3 += a3[j] * weights[j]
+            gradient[j] += s0 * b0[j] + s1 * b1[j] + s2 * b2[j] + s3 * b3[j]
+        z[i], z[i + 1], z[i + 2], z[i + 3] = z0, z1, z2, z3
+
+
+@njit(fastmath=ANY_ORDER, nogil=True, cache=True, error_model="numpy")
+def sums(features: Array, labels: Array, weights: Array, bias: Any, is_squared: bool) -> Array:
+    """The summed loss, then the summed gradient for the weights and the bias, in one array."""
+    n, d = features.shape
+    block = min(MOST_BLOCK_ROWS, max(8, BLOCK_BYTES // (4 * d * features.itemsize) * 4))
+    z, slopes = np.zeros(block, labels.dtype), np.zeros(block, labels.dtype)
+    gradient, flat = np.zeros(d, labels.dtype), features.reshape(-1)
+    loss = bias_gradient = 0.0
+    behind = flat  # at first with slopes of zero
+    pending = 0  # the rows of `behind` whose gradient is still to be added
+    for first in range(0, n + block, block):  # one more round adds the last block's gradient
+        rows, ahead = max(0, min(block, n - first)), flat[first * d :]
+        together = rows // 4 * 4
+        sweep(ahead, behind, together, weights, bias, z, slopes, gradient)
+        for i in range(together, rows):
+            row, logit = ahead[i * d :], bias
+            for j in range(d):
+                logit += row[j] * weights[j]
+            z[i] = logit
+        for i in range(together, pending):
+            row = behind[i * d :]
+            for j in range(d):
+                gradient[j] += slopes[i] * row[j]
+        own = labels[first : first + rows]
+        loss += squared(z, own, slopes) if is_squared else cross_entropy(z, own, slopes)
+        for i in range(rows):
+            bias_gradient += slopes[i]
+        behind, pending = ahead, rows
+    totals = np.empty(d + 2, labels.dtype)
+    totals[0], totals[-1] = loss, bias_gradient
+    for j in range(d):
+        totals[1 + j] = gradient[j]
+    return totals
