@@ -70,7 +70,7 @@ def main() -> None:
             milliseconds, losses = zip(*pool.submit(measure, name, columns).result(), strict=True)
         times[name] = list(milliseconds)
         print(f"| {name} | " + " | ".join(f"{t:.3g}" for t in times[name]) + " |", flush=True)
-        if name not in ("One pass", "Keras fit"):  # Keras logs an epoch's mean loss
+        if not name.startswith(("One pass", "Keras")):  # Keras logs an epoch's mean loss
             first_losses = first_losses or list(losses)
             assert all(abs(a - b) < 1e-3 for a, b in zip(losses, first_losses, strict=True)), name
 
@@ -81,7 +81,8 @@ def main() -> None:
         ("Fastest peer / Lockstep numpy", list(PEERS), ["Lockstep numpy"]),
         ("TensorFlow eager / Lockstep tf", ["TensorFlow eager"], ["Lockstep tf"]),
         ("PyTorch eager / Lockstep torch", ["PyTorch eager"], ["Lockstep torch"]),
-        ("Keras fit / Lockstep's fastest", ["Keras fit"], [n for n in times if "Lockstep" in n]),
+        ("Keras fit, arrays / Lockstep numpy", ["Keras fit, arrays"], ["Lockstep numpy"]),
+        ("Keras fit, cached / Lockstep numpy", ["Keras fit, cached dataset"], ["Lockstep numpy"]),
         ("Lockstep numpy / one pass", ["Lockstep numpy"], ["One pass"]),
     ]:
         ratios = [a / b for a, b in zip(fastest(slower), fastest(faster), strict=True)]

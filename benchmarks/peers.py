@@ -112,7 +112,7 @@ def jax_scan(problem: Problem, recipe: Recipe) -> Run:
     return lambda: float(train(dict(problem.start), features, labels).ravel()[-1])
 
 
-def keras_fit(problem: Problem, recipe: Recipe) -> Run:
+def keras_fit(problem: Problem, recipe: Recipe, cached: bool) -> Run:
     import keras
     import tensorflow as tf
 
@@ -125,13 +125,13 @@ def keras_fit(problem: Problem, recipe: Recipe) -> Run:
         problem.features.reshape(-1, size, problem.features.shape[1]),
         problem.labels.reshape(-1, size, 1),
     )
-    batches = tf.data.Dataset.from_tensor_slices(whole).cache()  # far faster than giving it arrays
+    data = {"x": problem.features, "y": problem.labels, "batch_size": size}
+    if cached:  # whole batches, made once, spare it a copy of the data in every epoch
+        data = {"x": tf.data.Dataset.from_tensor_slices(whole).cache()}
 
     def run() -> float:
         model.set_weights([problem.start["weights"][:, None], problem.start["bias"][None]])
-        return model.fit(batches, epochs=recipe.epochs, shuffle=False, verbose=0).history["loss"][
-            -1
-        ]
+        return model.fit(**data, epochs=recipe.epochs, shuffle=False, verbose=0).history["loss"][-1]
 
     return run
 
@@ -155,5 +155,6 @@ PEERS: dict[str, Callable[[Problem, Recipe], Run]] = {
     "tf.function": partial(tf_loop, wrap={}),
     "tf.function, XLA": partial(tf_loop, wrap={"jit_compile": True}),
     "JAX scan": jax_scan,
-    "Keras fit": keras_fit,
+    "Keras fit, arrays": partial(keras_fit, cached=False),
+    "Keras fit, cached dataset": partial(keras_fit, cached=True),
 }

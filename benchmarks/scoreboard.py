@@ -132,7 +132,7 @@ def score_faulty(
         case = draw(random, rows)
         while not fault.applies(case.recipe):
             case = draw(random, rows)
-        if fault.cause in ("mean-of-means", "worker-scaling", "padded-shards", "unsynchronised"):
+        if fault in spellings.WORKER_FAULTS:
             case = replace(case, recipe=replace(case.recipe, workers=int(random.integers(2, 6))))
         try:
             actual, base = (_trajectory(port, case) for port in (fault.train, fault.base))
@@ -197,16 +197,20 @@ def run(
     """Without `frameworks`, only the ports that need nothing but NumPy are run."""
     ports = spellings.PORTS | correct.PORTS
     ports |= {name: partial(_backend_port, name) for name in ("numpy", "tf", "torch")}
-    faults = faulty.FAULTS + [
-        faulty.Fault(
-            f"numpy-rate-off-{by}",
-            "learning-rate",
-            partial(spellings.rate_off, by=by),
-            lambda recipe: True,
-            impl_numpy.train,
-        )
-        for by in (1e-4, -1e-4, 1e-4, 1e-3, 1e-2)
-    ]
+    faults = (
+        faulty.FAULTS
+        + spellings.WORKER_FAULTS
+        + [
+            faulty.Fault(
+                f"numpy-rate-off-{by}",
+                "learning-rate",
+                partial(spellings.rate_off, by=by),
+                lambda recipe: True,
+                impl_numpy.train,
+            )
+            for by in (1e-4, -1e-4, 1e-4, 1e-3, 1e-2)
+        ]
+    )
     if not frameworks:
         ports = {k: v for k, v in ports.items() if not k.startswith(("tf", "torch", "jax"))}
         faults = [fault for fault in faults if fault.name.startswith("numpy")]

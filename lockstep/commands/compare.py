@@ -6,6 +6,7 @@ from functools import partial
 from itertools import combinations
 from typing import Any
 
+from lockstep.cases import Case
 from lockstep.commands.setting import backend_names, chosen_case, path_of, setting_of
 from lockstep.data.saved import save_runs
 from lockstep.files import PathLike, protect
@@ -14,7 +15,7 @@ from lockstep.judging.examination import examine_with_probes, explain, sum_up
 from lockstep.options import Options
 from lockstep.reporting import deliver
 from lockstep.results import Finding, Outcome, Pair, Result, most_telling, outcome_of
-from lockstep.running.side import launching, together
+from lockstep.running.side import Side, launching, together
 from lockstep.running.targets import BACKENDS
 
 
@@ -38,34 +39,39 @@ def compare(
 
     with launching(pythons, devices, settings.time_limit(case.problem.features.size)) as launch:
         sides = [launch.backend(name, case.recipe.workers) for name in names]
-        examined = together(partial(examine_with_probes, s, case, case.recipe.dtype) for s in sides)
-
-    runs, diagnoses = {}, {}
-    for name, trials in zip(names, examined, strict=True):
-        found = explain(trials)
-        runs[name] = replace(sum_up(trials), name=name, causes=[cause.id for cause in found])
-        diagnoses |= {cause.id: cause for cause in found}
-    pairs = [
-        end_to_end(case, one, other, one.budgets + other.budgets)
-        for one, other in combinations(runs.values(), 2)
-        if one.budgets is not None
-        and other.budgets is not None
-        and one.verdict == other.verdict == "match"
-    ]
+        result = compare_sides(sides, case)
     chosen = None if tuple(names) == BACKENDS else names
-    result = Result(
+    command = settings.command("compare", path_of(data), backends=chosen)
+    result = replace(result, command=command, **setting_of(case, dataset, settings))
+    if save is not None:
+        runs = ((name, case, run) for name, run in result.runs.items())
+        save_runs(save, runs, settings, data, dataset, [data])
+    return deliver(result, report)
+
+
+def compare_sides(sides: list[Side], case: Case) -> Result:
+    """Run a case on all sides at once, and put the runs through both gates."""
+    examined = together(partial(examine_with_probes, s, case, case.recipe.dtype) for s in sides)
+    runs, diagnoses = {}, {}
+    for side, trials in zip(sides, examined, strict=True):
+        found = {cause.id: cause for cause in explain(trials)}
+        runs[side.name] = replace(sum_up(trials), name=side.name, causes=list(found))
+        diagnoses |= found
+    passed = [
+        (run, run.budgets)
+        for run in runs.values()
+        if run.verdict == "match" and run.budgets is not None
+    ]
+    pairs = [
+        end_to_end(case, a, b, own + other) for (a, own), (b, other) in combinations(passed, 2)
+    ]
+    return Result(
         **outcome_of(_overall(runs, pairs)) | {"causes": list(diagnoses)},
-        **setting_of(case, dataset, settings),
-        command=settings.command("compare", path_of(data), backends=chosen),
+        **setting_of(case, None, Options()),
         diagnoses=list(diagnoses.values()),
         runs=runs,
         pairs=pairs,
     )
-    if save is not None:
-        save_runs(
-            save, ((n, case, run) for n, run in runs.items()), settings, data, dataset, [data]
-        )
-    return deliver(result, report)
 
 
 def _overall(runs: dict[str, Finding], pairs: list[Pair]) -> Outcome:

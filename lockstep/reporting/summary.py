@@ -1,6 +1,6 @@
 """What a result says, as words and tables. The terminal and the page lay out the same summary."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import singledispatch
 
 from lockstep.results import Finding, Result, Understood
@@ -15,6 +15,7 @@ class Grid:
     title: str
     header: list[str]
     rows: list[list[str]]
+    page_only: bool = False
 
 
 @dataclass(frozen=True)
@@ -38,11 +39,12 @@ def summarise(result: object) -> Summary:
 @summarise.register
 def _parity(result: Result) -> Summary:
     runs = {name: run for name, run in result.runs.items() if run.losses}
-    suite = len(result.cases) > 1
-    grids = [_cases(result.cases)] if suite else []
-    if runs and not suite:
+    several = len(result.cases) > 1
+    grids = [_cases(result.cases)] if several else []
+    if runs:
         wrong = result.first_divergence.step if result.first_divergence else None
-        grids += [_losses(runs, wrong), _finals(runs, result)]
+        tables = _losses(runs, wrong), _finals(runs, result)
+        grids += [replace(grid, page_only=several) for grid in tables]
     if result.pairs:
         header = ["pair", "largest loss gap", "final distance", "agree through step"]
         rows = [

@@ -21,7 +21,7 @@ def show(result: object, console: Console) -> None:
     summary = summarise(result)
     for line in summary.setting:
         console.print(plain(line), soft_wrap=True)
-    for grid in summary.grids:
+    for grid in (grid for grid in summary.grids if not grid.page_only):
         table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
         for number, heading in enumerate(grid.header):
             table.add_column(plain(heading), justify="right" if number else "left", overflow="fold")

@@ -99,6 +99,11 @@ class Jobs:
         """The sum of an array over all processes of the group."""
         return targets.backend(name, ".distributed").total(values, Recipe(**recipe))
 
+    def graphs(self, name: str, toy: list[float], neuron: list[object]) -> Message:
+        """The tour's two computation graphs."""
+        module = targets.backend(name, ".graphs")
+        return {"toy": module.toy(*toy), "neuron": module.neuron(*neuron)}
+
     def probabilities(self, name: str, problem: Message, recipe: Message) -> Array:
         """What the problem's starting parameters predict for its features."""
         backend, settings, data = targets.backend(name), Recipe(**recipe), wire.unpack(problem, "r")

@@ -1,0 +1,23 @@
+PYTHON ?= python3
+BIN = .venv/bin
+
+.PHONY: run test lint docs
+
+run: .venv/installed  ## Train the example on all three backends
+	$(BIN)/lockstep compare
+
+test: .venv/installed
+	$(BIN)/python -m pytest
+
+lint: .venv/installed
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+
+docs: .venv/installed  ## Rewrite the list of causes from their definitions
+	$(BIN)/python -X utf8 -c "from lockstep.judging.causes.catalogue import manual; print(manual(), end='')" > docs/causes.md
+
+.venv/installed: pyproject.toml requirements/base.txt requirements/cpu.txt
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install -r requirements/cpu.txt -e ".[dev]"
+	touch $@

@@ -1,0 +1,53 @@
+"""Timing whole processes, with the peak memory of all that they start."""
+
+import os
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from typing import NamedTuple
+
+import psutil
+
+# These two variables can only slow NumPy's BLAS, for Lockstep and its peers alike.
+ENVIRONMENT = {
+    k: v for k, v in os.environ.items() if k not in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
+}
+
+
+class Cost(NamedTuple):
+    seconds: float
+    megabytes: float
+
+
+def python(*arguments: object, statuses: tuple[int, ...] = (0,), watch: bool = False) -> Cost:
+    """Run Python once. With `watch`, sample memory, counting shared pages once."""
+    line, peak, began = [sys.executable, *map(str, arguments)], 0, time.perf_counter()
+    with subprocess.Popen(
+        line, env=ENVIRONMENT, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    ) as process:
+        while watch and process.poll() is None:
+            with suppress(psutil.Error):
+                family = [parent := psutil.Process(process.pid), *parent.children(recursive=True)]
+                peak = max(peak, sum(member.memory_full_info().pss for member in family))
+            time.sleep(0.02)
+    assert process.returncode in statuses, (line, process.returncode)
+    return Cost(time.perf_counter() - began, peak / 1e6)
+
+
+def side_by_side(commands: dict[str, list[object]], rounds: int = 5) -> dict[str, float]:
+    """The median seconds of each command, taken in turns. Status 1, a mismatch, is allowed."""
+    times = [
+        [
+            python(*line, statuses=(0, 1) if "check" in line else (0,)).seconds
+            for line in commands.values()
+        ]
+        for _ in range(rounds)
+    ]
+    medians = {
+        name: sorted(own)[rounds // 2]
+        for name, own in zip(commands, zip(*times, strict=True), strict=True)
+    }
+    for name, seconds in medians.items():
+        print(f"| {name} | {seconds:.2f} s |", flush=True)
+    return medians

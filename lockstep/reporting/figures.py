@@ -1,0 +1,209 @@
+"""The figures of each kind of result."""
+
+from collections.abc import Iterator
+from functools import singledispatch
+from itertools import cycle
+
+import numpy as np
+
+from lockstep.commands.bench import Benchmark
+from lockstep.fitting.results import Fit
+from lockstep.reporting.plots import (
+    BLUE,
+    GREY,
+    INK,
+    ORANGE,
+    PALETTE,
+    RUN_LINES,
+    Figure,
+    Json,
+    Plane,
+    axes,
+    curve,
+    dots,
+    label,
+    numbers,
+    rule,
+)
+from lockstep.results import Finding, Result
+from lockstep_spec import Array
+
+MOST_STEPS = 800
+MOST_FRAMES = 40
+MOST_COEFFICIENTS = 60
+NORMAL_95 = 1.959964
+DIAGONAL = curve([0, 1], [0, 1], line={"color": GREY, "width": 1, "dash": "dash"}, hoverinfo="skip")
+
+
+@singledispatch
+def figures(result: object) -> Iterator[Figure]:
+    return iter(())
+
+
+def thinned(steps: int, most: int, wrong: int | None = None) -> Array:
+    """Step numbers, evenly spread. The first wrong step and its neighbours are always there."""
+    near = np.arange(wrong - 1, wrong + 2) if wrong else []
+    return np.unique(np.append(np.linspace(1, steps, most).round(), near).clip(1, steps)).astype(
+        int
+    )
+
+
+@figures.register
+def _parity(result: Result) -> Iterator[Figure]:
+    runs = [run for run in result.runs.values() if run.losses]
+    if not runs:
+        return
+    wrong = result.first_divergence.step if result.first_divergence else None
+    marks = [rule("x", wrong, "first wrong step")] if wrong else []
+    styled = list(zip(runs, RUN_LINES, strict=False))
+
+    def over_steps(values: Array, name: str, line: Json) -> Json:
+        steps = thinned(len(values), MOST_STEPS, wrong)
+        return curve(
+            steps, values[steps - 1], name, line, mode="lines" if len(steps) > 1 else "markers"
+        )
+
+    losses = [over_steps(np.array(run.losses), run.name, line) for run, line in styled]
+    yield Figure("The loss before each update.", losses, axes("step", "loss", shapes=marks))
+
+    if audited := [
+        (run, line) for run, line in styled if run.shares is not None and len(run.shares)
+    ]:
+        yield _errors(audited, wrong, marks)
+
+    names = result.parameter_names or []
+    shown = sorted({*range(min(len(names), len(PALETTE) - 1)), len(names) - 1})
+    paths = [
+        over_steps(
+            run.parameters[:, i],
+            "" if place else names[i],
+            line | ({"color": INK, "width": 1.5} if place else {"color": colour, "width": 5}),
+        )
+        for place, (run, line) in enumerate(styled)
+        for i, colour in zip(shown, PALETTE, strict=False)
+        if run.parameters is not None and run.parameters.shape[1] == len(names)
+    ]
+    key = ", ".join(
+        f"{run.name} {style}"
+        for run, style in zip(runs, ("in colour", "dashed", "dotted"), strict=False)
+    )
+    some = f" ({len(shown)} of {len(names):,})" * (len(shown) < len(names))
+    yield Figure(
+        f"The parameters{some} after each update: {key}.",
+        paths,
+        axes("step", "value", shapes=marks),
+    )
+
+    if result.points is not None:
+        features, labels, start = result.points
+        whole = {
+            run.name: np.vstack([start, run.parameters])
+            for run in runs
+            if run.parameters is not None
+        }
+        steps = [0, *thinned(max(len(run.losses) for run in runs), MOST_FRAMES, wrong).tolist()]
+        caption = f"Each run's decision boundary, over the probabilities of {runs[0].name}."
+        yield Plane(features, labels, names).training(
+            caption, whole, steps, wrong if wrong in steps else steps[-1]
+        )
+
+
+def _errors(audited: list[tuple[Finding, Json]], wrong: int | None, marks: list[Json]) -> Figure:
+    traces = []
+    for (run, line), symbol in zip(audited, cycle(["circle", "diamond", "x"]), strict=False):
+        assert run.shares is not None
+        steps = thinned(len(run.shares), MOST_STEPS, wrong)
+        # Each point stands for the steps up to the next, so thinning hides no spike.
+        shares = np.maximum.reduceat(run.shares, steps - 1).clip(1e-4, 1e18)
+        marker = {"symbol": symbol, "size": 7 if len(steps) < 100 else 2}
+        traces.append(
+            curve(steps, shares, run.name, line | {"width": 2}, mode="lines+markers", marker=marker)
+        )
+    top = max(1, np.log10(max(max(trace["y"]) for trace in traces))) + 0.5
+    layout = axes(
+        "step",
+        "error / budget",
+        y_axis={"type": "log", "range": [-4.3, top]},
+        shapes=[*marks, rule("y", 1, "budget")],
+    )
+    return Figure(
+        "Each step's largest error against its budget. A step is wrong above the line.",
+        traces,
+        layout,
+    )
+
+
+@figures.register
+def _fit(fit: Fit) -> Iterator[Figure]:
+    names = list(fit.coefficients)[:MOST_COEFFICIENTS]
+    estimates = dots(
+        [fit.coefficients[name] for name in names], range(len(names)), color=BLUE, size=8
+    )
+    caption = "The coefficients in the data's units"
+    if fit.standard_errors:
+        widths = [NORMAL_95 * fit.standard_errors[name] for name in names]
+        estimates["error_x"] = {"array": numbers(widths), "color": BLUE, "thickness": 1.5}
+        caption += ", with 95% intervals"
+    caption += f" (the first {len(names)})." if len(names) < len(fit.coefficients) else "."
+    ticks = {
+        "tickvals": estimates["y"],
+        "ticktext": [label(name[:30]) for name in names],
+        "zeroline": False,
+    }
+    layout = axes(
+        "coefficient", "", y_axis=ticks | {"range": [len(names) - 0.5, -0.5]}, shapes=[rule("x", 0)]
+    )
+    yield Figure(caption, [estimates], layout, height=max(340, 90 + 20 * len(names)))
+
+    negatives, positives, _ = filled = fit.histogram[:, fit.histogram[:2].any(axis=0)]
+    if negatives.any() and positives.any():
+        false, true = (
+            np.append(0, np.cumsum(own[::-1]) / own.sum()) for own in (negatives, positives)
+        )
+        area = np.diff(false) @ (true[1:] + true[:-1]) / 2
+        layout = axes("false positive rate", "true positive rate")
+        yield Figure(
+            f"The ROC curve on the training rows. Its area is {area:.3f}.",
+            [DIAGONAL, curve(false, true)],
+            layout,
+        )
+
+    rows = np.cumsum(negatives + positives)
+    starts = np.unique(np.searchsorted(rows, np.arange(10) * rows[-1] / 10, "right"))
+    negatives, positives, predicted = np.add.reduceat(filled, starts, axis=1)
+    observed = curve(
+        *(own / (negatives + positives) for own in (predicted, positives)), mode="lines+markers"
+    )
+    caption = "Calibration on the training rows, in tenths by predicted probability."
+    yield Figure(
+        caption, [DIAGONAL, observed], axes("predicted probability", "observed share of positives")
+    )
+
+    steps = thinned(len(fit.losses), MOST_STEPS)
+    yield Figure(
+        "The objective before each step.",
+        [curve(steps, fit.losses[steps - 1])],
+        axes("step", "loss"),
+    )
+
+
+@figures.register
+def _benchmark(result: Benchmark) -> Iterator[Figure]:
+    timed = [(run, run.seconds_per_epoch) for run in result.runs if run.seconds_per_epoch]
+    bars = [
+        {
+            "type": "bar",
+            "orientation": "h",
+            "name": mode,
+            "marker": {"color": colour},
+            "y": [
+                f"{run.backend}, {run.device}, {run.dtype}" for run, _ in timed if run.mode == mode
+            ],
+            "x": numbers([1e3 * seconds for run, seconds in timed if run.mode == mode], 4),
+        }
+        for mode, colour in (("eager", ORANGE), ("compiled", BLUE))
+    ]
+    layout = axes("milliseconds per epoch", "", y_axis={"autorange": "reversed"})
+    yield Figure(
+        "The time of an epoch. Shorter is better.", bars, layout, height=140 + 26 * len(timed)
+    )

@@ -1,0 +1,1 @@
+"""The illustrated derivation. Its words are in templates/tour.html."""

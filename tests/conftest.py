@@ -1,0 +1,82 @@
+import json
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import settings
+
+from lockstep.commands.check import judge_port
+from lockstep.judging.examination import sum_up
+from lockstep.options import Options
+from lockstep.running.side import launching
+from lockstep.running.targets import describe
+
+settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
+settings.load_profile("quick")
+
+ROOT = Path(__file__).parents[1]
+
+
+@pytest.fixture(scope="session")
+def root():
+    return ROOT
+
+
+@pytest.fixture
+def run(tmp_path):
+    """Run the command in a scratch folder. With --json, the parsed output is in `.json`."""
+
+    def command(*arguments, **how):
+        line = [sys.executable, "-m", "lockstep", *map(str, arguments)]
+        done = subprocess.run(
+            line, cwd=tmp_path, capture_output=True, text=True, timeout=300, **how
+        )
+        done.json = json.loads(done.stdout) if "--json" in arguments else None
+        return done
+
+    return command
+
+
+@pytest.fixture
+def write(tmp_path):
+    def file(name, content):
+        path = tmp_path / name
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return path
+
+    return file
+
+
+@pytest.fixture(scope="session")
+def judged():
+    """`check`'s outcome and diagnoses for a port on some cases, with one worker for all tests."""
+    with launching({}, {}, timeout=120) as launch:
+        side = launch.port("port", {})
+
+        def judge(port, cases, dtype=None):
+            own = replace(side, target=describe(port))
+            trials, diagnoses = judge_port(
+                own, cases, Options(dtype=dtype), cases[0].name == "data"
+            )
+            return sum_up(trials), diagnoses
+
+        yield judge
+
+
+@pytest.fixture(scope="session")
+def table():
+    """Unscaled features and labels that no plane separates."""
+    random = np.random.default_rng(5)
+    standard = random.normal(size=(300, 3))
+    labels = standard @ [1.0, -0.7, 0.3] + random.logistic(size=300) > 0
+    return standard * [1000, 1, 0.001] + [5000, 0, 0], labels.astype(float)
+
+
+@pytest.fixture
+def table_file(table, tmp_path):
+    path = tmp_path / "table.csv"
+    np.savetxt(path, np.column_stack(table), "%.17g", ",", header="a,b,c,y", comments="")
+    return path

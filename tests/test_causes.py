@@ -1,0 +1,97 @@
+"""Causes are confirmed, never guessed. Most ports here were written without sight of the harness."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import pytest
+
+import impl_numpy
+from benchmarks import spellings
+from benchmarks.blind import correct, faulty
+from benchmarks.scoreboard import EQUAL_ARITHMETIC
+from lockstep import Recipe
+from lockstep.cases import suite
+from lockstep.judging.causes.catalogue import CAUSES, manual
+
+RECIPES = [
+    Recipe(),
+    Recipe(loss="squared"),
+    Recipe(epochs=4, optimizer="momentum", batch_size=5, shuffle_seed=2, l2=0.05),
+    Recipe(epochs=4, optimizer="adam", batch_size=5, shuffle_seed=2, l2=0.05),
+    Recipe(epochs=8, optimizer="adam"),
+]
+
+
+@pytest.mark.parametrize("fault", faulty.FAULTS, ids=lambda fault: fault.name)
+def test_suite_names_the_cause(judged, fault):
+    recipes = list(filter(fault.applies, RECIPES))
+    for recipe in {recipes[0], recipes[-1]}:
+        outcome, diagnoses = judged(fault.train, suite(recipe), "float64")
+        named = {diagnosis.id for diagnosis in diagnoses}
+        assert outcome.verdict == "mismatch"
+        assert named - EQUAL_ARITHMETIC.get(fault.cause, set()) == {fault.cause} - {None}, recipe
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+@pytest.mark.parametrize(
+    "name", [name for name in correct.PORTS | spellings.PORTS if "jax" not in name]
+)
+def test_suite_passes_correct_ports(judged, name, dtype):
+    for recipe in RECIPES:
+        outcome, _ = judged(
+            (correct.PORTS | spellings.PORTS)[name], suite(replace(recipe, dtype=dtype))
+        )
+        assert (outcome.verdict, outcome.judged_as) == ("match", dtype), recipe
+
+
+def test_fitted_values_are_reported(judged):
+    _, (rate,) = judged(partial(spellings.rate_off, by=0.25), suite(Recipe()))
+    _, (penalty,) = judged(lambda p, r: impl_numpy.train(p, replace(r, l2=0.037)), suite(Recipe()))
+    assert (rate.id, rate.factor, penalty.id, penalty.factor) == (
+        "learning-rate",
+        1.25,
+        "l2-strength",
+        0.037,
+    )
+
+
+def test_equal_arithmetic_is_listed_most_specific_first(judged):
+    def summed(problem, recipe):
+        return spellings.rate_off(problem, recipe, len(problem.labels) - 1)
+
+    assert [d.id for d in judged(summed, suite(Recipe()))[1]] == ["sum-not-mean", "learning-rate"]
+
+
+def test_two_mistakes_at_once(judged):
+    def first_attempt(problem, recipe):
+        x, y, (w, b) = problem.features, problem.labels, problem.start.values()
+        for _ in range(recipe.epochs):
+            p = 1 / (1 + np.exp(-(x @ w + b)))
+            w = w - recipe.learning_rate * x.T @ (p - y) / len(y)
+            yield -np.mean(y * np.log(p) + (1 - y) * np.log(1 - p)), {"weights": w, "bias": b}
+
+    assert [d.id for d in judged(first_attempt, suite(Recipe()))[1]] == [
+        "frozen-bias",
+        "saturated-sigmoid",
+    ]
+
+
+@pytest.mark.parametrize("workers", [2, 4])
+@pytest.mark.parametrize("fault", spellings.WORKER_FAULTS, ids=lambda fault: fault.name)
+def test_data_parallel_causes(judged, fault, workers):
+    assert judged(fault.train, suite(Recipe(workers=workers)))[1][0].id == fault.cause
+    assert judged(fault.base, suite(Recipe(workers=workers)))[0].verdict == "match"
+
+
+def test_every_cause_has_a_port_that_shows_it():
+    shown = {fault.cause for fault in faulty.FAULTS + spellings.WORKER_FAULTS}
+    assert CAUSES.keys() - shown == {
+        "frozen-parameter",
+        "transposed-parameter",
+        "loss-scale",
+    }  # see test_any_model
+
+
+def test_manual_is_current(root):
+    assert (root / "docs/causes.md").read_text(encoding="utf-8") == manual(), "run `make docs`"
