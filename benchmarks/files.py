@@ -55,7 +55,8 @@ def measure(n_rows: int, folder: Path) -> None:
     )
     peak = python(*train, watch=True).megabytes
     print(
-        f"Peak memory of train: {peak:,.0f} MB, {peak * 1e6 / (8 * n_rows * FEATURES):.2f} times the matrix"
+        f"Peak memory of train: {peak:,.0f} MB, {peak * 1e6 / (8 * n_rows * FEATURES):.2f} "
+        "times the matrix"
     )
     python("-c", TRAIN, data, SOLVERS[0], peer, out)
     ours = json.loads(model.read_text())["about"]["log_likelihood"]

@@ -19,7 +19,10 @@ from lockstep.judging.examination import evidence_of, judge
 from lockstep.running.side import Run
 from lockstep_spec import Recipe, Trace
 
-COMPARE = "import lockstep, lockstep.cases as c; assert lockstep.compare(c.generated({}, 100, 'float64')).verdict == 'match'"
+COMPARE = (
+    "import lockstep, lockstep.cases as c; assert lockstep.compare(c.generated({}, 100, "
+    "'float64')).verdict == 'match'"
+)
 MODEL = """
 import os, numpy as np, torch
 from lockstep_spec import Problem, Recipe
@@ -61,7 +64,8 @@ def memory_of_compare() -> None:
         python("-c", COMPARE.format(rows), watch=True).megabytes for rows in (100, 1_000_000)
     )
     print(
-        f"compare on 800 MB: {large - small:,.0f} MB above the frameworks' {small:,.0f}, {(large - small) / 800:.1f} times the data"
+        f"compare on 800 MB: {large - small:,.0f} MB above the frameworks' {small:,.0f}, "
+        f"{(large - small) / 800:.1f} times the data"
     )
 
 
@@ -75,7 +79,8 @@ def other_model() -> None:
             once, checked = python(model).seconds, python(*check).seconds
             peaks.append(python(*check, watch=True).megabytes)
             print(
-                f"{width * (width + 10):,} parameters, 1,000 steps: one run {once:.1f} s, check {checked:.1f} s, {checked / (2 * once):.1f} times a run of each side"
+                f"{width * (width + 10):,} parameters, 1,000 steps: one run {once:.1f} s, "
+                f"check {checked:.1f} s, {checked / (2 * once):.1f} times a run of each side"
             )
         print(f"The larger check takes {peaks[1] - peaks[0]:,.0f} MB more memory")
 
@@ -93,7 +98,9 @@ def two_workers() -> None:
         }
         (run,) = lockstep.bench(problem, backends="torch", **how).runs
         print(
-            f"2,000,000 × 100 (1,600 MB), {workers} PyTorch worker(s): {1e3 * run.seconds_per_epoch:.0f} ms per epoch, {run.peak_bytes / 1e6:,.0f} MB each"
+            f"2,000,000 × 100 (1,600 MB), {workers} PyTorch worker(s): "
+            f"{1e3 * run.seconds_per_epoch:.0f} ms per epoch, {run.peak_bytes / 1e6:,.0f} MB "
+            "each"
         )
 
 

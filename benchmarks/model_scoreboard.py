@@ -44,7 +44,8 @@ def main() -> None:
                 else fault or result.verdict != "match"
             ):
                 print(
-                    f"{result.verdict}: run {number}, {family}, {recipe.dtype}, {fault}, {where}, {result.tolerance_used}",
+                    f"{result.verdict}: run {number}, {family}, {recipe.dtype}, {fault}, "
+                    f"{where}, {result.tolerance_used}",
                     flush=True,
                 )
             if result.verdict in ("inconclusive", "error"):

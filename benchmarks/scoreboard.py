@@ -32,6 +32,7 @@ EQUAL_ARITHMETIC = {
     "gradient-sign": {"learning-rate"},
     "momentum-average": {"learning-rate"},
     "learning-rate": {"momentum-average"},  # a tenth of the rate
+    "padded-shards": {"mean-of-means"},  # when the short shard has one row
     "worker-scaling": {"learning-rate"},
     "last-batch": {"learning-rate"},  # when there is only a short batch
 }

@@ -19,7 +19,10 @@ peers.tf_loop(case.problem, case.recipe, None)()
 """
 FAULTY = "from benchmarks.spellings import rate_off\ntrain = lambda *job: rate_off(*job, 0.01)"
 UNKNOWN = "from benchmarks.blind.faulty import FAULTS\ntrain = FAULTS[-1].train"
-TEST = "import impl_numpy\ndef test_used(assert_parity): assert_parity(impl_numpy.train)\ndef test_other(): pass"
+TEST = (
+    "import impl_numpy\ndef test_used(assert_parity): assert_parity(impl_numpy.train)\ndef "
+    "test_other(): pass"
+)
 
 
 def main() -> None:
@@ -45,7 +48,8 @@ def main() -> None:
         })  # fmt: skip
     script, compare, *alone = list(times.values())[:4]
     print(
-        f"compare / script: {compare / script:.2f}; compare / slowest backend: {compare / max(alone):.2f}"
+        f"compare / script: {compare / script:.2f}; compare / slowest backend: "
+        f"{compare / max(alone):.2f}"
     )
 
 

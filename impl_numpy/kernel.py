@@ -26,14 +26,15 @@ MOST_BLOCK_ROWS = 256  # factors of at most 2 each, whose product must stay fini
 
 
 def exp_of_minus(a: float) -> float:
-    """exp(−a) for a ≥ 0, to within two units in the last place. The C library's does not vectorise."""
+    """exp(−a) for a ≥ 0, to about the last place. The C library's would not vectorise."""
     raise NotImplementedError("only callable from compiled code")
 
 
 @overload(exp_of_minus, jit_options={"fastmath": {"contract"}})
 def _exp_of_minus(a: Any) -> Callable[[Any], Any]:
     single = a == types.float32
-    real, whole = (np.float32, np.int32) if single else (np.float64, np.int64)
+    real: Any = np.float32 if single else np.float64
+    whole: Any = np.int32 if single else np.int64
     bits, degree = (23, 7) if single else (52, 13)
     largest = real(-math.log(np.finfo(real).tiny) - 1)
     inverse_ln2, ln2_high, ln2_low = map(
@@ -111,7 +112,7 @@ def sweep(
     for i in range(0, rows, 4):
         if row_bytes <= PREFETCH_BYTES:  # the processor foresees longer rows by itself
             for offset in range(i * row_bytes, (i + 4) * row_bytes, 64):
-                prefetch(np.intp(ahead.ctypes.data) + PREFETCH_BYTES + offset)
+                prefetch(np.intp(ahead.ctypes.data) + PREFETCH_BYTES + offset)  # type: ignore[call-arg]
         a0, a1, a2, a3 = (
             ahead[i * d :],
             ahead[(i + 1) * d :],

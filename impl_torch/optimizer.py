@@ -1,5 +1,6 @@
 """The three update rules, as PyTorch's own optimizers."""
 
+from collections.abc import Callable
 from functools import partial
 
 import torch
@@ -10,7 +11,7 @@ sgd = partial(torch.optim.SGD)
 momentum = partial(torch.optim.SGD, momentum=MOMENTUM)
 adam = partial(torch.optim.Adam, betas=ADAM_BETAS, eps=ADAM_EPSILON)
 
-OPTIMIZERS: dict[str, partial[torch.optim.Optimizer]] = {
+OPTIMIZERS: dict[str, Callable[..., torch.optim.Optimizer]] = {
     "sgd": sgd,
     "momentum": momentum,
     "adam": adam,

@@ -73,7 +73,9 @@ class Options:
 
     def recipe(self, defaults: Recipe | None = None) -> Recipe:
         given = self.given() | {"learning_rate": self.lr, "device": _named(self.device).get("")}
-        chosen = {f.name: given[f.name] for f in fields(Recipe) if given.get(f.name) is not None}
+        chosen: dict[str, Any] = {
+            f.name: given[f.name] for f in fields(Recipe) if given.get(f.name) is not None
+        }
         return replace(defaults or Recipe(), **chosen)
 
     def sides(self, names: Sequence[str]) -> tuple[dict[str, str], dict[str, str]]:
@@ -186,4 +188,5 @@ def _named(assignments: Any) -> dict[str, str]:
     if isinstance(assignments, Mapping):
         return {name: str(value) for name, value in assignments.items()}
     items = [assignments] if isinstance(assignments, str) else assignments or []
-    return dict(item.split("=", 1) if "=" in item else ("", item) for item in items)
+    pairs = (item.partition("=") if "=" in item else ("", "", item) for item in items)
+    return {name: value for name, _, value in pairs}

@@ -162,6 +162,8 @@ class Result(Outcome, Shown):
     """What `compare` and `check` return."""
 
     command: str = ""
+    case: str | None = None
+    """For `check`: the case that `runs` shows, which on a mismatch is the first to go wrong."""
     reproduce: str | None = None
     """On a mismatch, the command for the smallest failing case."""
     diagnoses: list[Diagnosis] = field(default_factory=list)
@@ -169,7 +171,7 @@ class Result(Outcome, Shown):
     rate_chosen: bool = False
     data: Understood | None = None
     runs: dict[str, Finding] = field(default_factory=dict)
-    """For `compare`, each backend. For `check`, the port and the reference on the telling case."""
+    """For `compare`, each backend. For `check`, the port and the reference."""
     cases: list[Finding] = field(default_factory=list)
     pairs: list[Pair] = field(default_factory=list)
     power_through_step: int | None = None

@@ -143,6 +143,29 @@ def test_last_bit_randomness_joins_the_spread():
     assert lockstep.check(network, setup()[0], reference=atomic, lr=0.1).verdict == "match"
 
 
+@pytest.mark.parametrize("optimizer", ["sgd", "adam"])
+def test_a_gradient_that_cancels_from_a_zero_start_raises_no_alarm(optimizer):
+    def softmax(problem, recipe, total):
+        p = {name: value.copy() for name, value in problem.start.items()}
+        updates = {k: OPTIMIZERS[recipe.optimizer](v, recipe.learning_rate) for k, v in p.items()}
+        x, chosen = problem.features, np.eye(3, dtype="float32")[problem.labels]
+        for step in range(1, 11):
+            z = x @ p["weights"] + p["bias"]
+            log_p = z - np.logaddexp.reduce(z, axis=1, keepdims=True)
+            dz = (np.exp(log_p) - chosen) / len(x)
+            updates["weights"](x.T @ dz, step)
+            updates["bias"](total(dz), step)
+            yield -total((log_p * chosen).sum(axis=1)) / len(x), p
+
+    features = np.random.default_rng(0).normal(size=(3000, 4)).astype("float32")
+    start = {"weights": np.zeros((4, 3), "float32"), "bias": np.zeros(3, "float32")}
+    problem = Problem(features, np.arange(3000) // 1000, start)  # balanced, and sorted
+    pairwise = partial(softmax, total=lambda terms: np.ascontiguousarray(terms.T).sum(axis=-1))
+    in_order = partial(softmax, total=lambda terms: terms.cumsum(axis=0)[-1])
+    result = lockstep.check(in_order, problem, reference=pairwise, lr=0.1, optimizer=optimizer)
+    assert result.verdict == "match", result
+
+
 def test_saved_run(tmp_path):
     known = SimpleNamespace(train=network, setup=setup)
     check("late-fault", save=tmp_path, optimizer="momentum")

@@ -37,7 +37,10 @@ def private():
 
 def launch(backend, rank, arguments):
     if backend == "torch":
-        torchrun = f"torch.distributed.run --nnodes 2 --node-rank {rank} --master-addr 127.0.0.1 --master-port 29517"
+        torchrun = (
+            f"torch.distributed.run --nnodes 2 --node-rank {rank} --master-addr 127.0.0.1 "
+            "--master-port 29517"
+        )
         return f"GLOO_SOCKET_IFNAME=lo {sys.executable} -m {torchrun} -m lockstep {arguments}"
     config = {
         "cluster": {"worker": ["127.0.0.1:29518", "127.0.0.1:29519"]},
@@ -73,7 +76,8 @@ def test_two_processes(private, table, tmp_path, backend, files, options):
         launch(
             backend,
             rank,
-            f"train {own} -o model-{rank}.json --backend {backend} --device cpu --standardize --timeout 90 {flags}",
+            f"train {own} -o model-{rank}.json --backend {backend} --device cpu --standardize "
+            f"--timeout 90 {flags}",
         )
         for rank, own in enumerate(files)
     )

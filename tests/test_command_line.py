@@ -35,7 +35,8 @@ def test_compare_on_all_three_backends(run):
 def test_exit_codes_and_the_command_that_reproduces(run, write):
     write(
         "port.py",
-        "import dataclasses, impl_numpy\nmine = lambda p, r: impl_numpy.train(p, dataclasses.replace(r, learning_rate=1))",
+        "import dataclasses, impl_numpy\nmine = lambda p, r: impl_numpy.train(p, "
+        "dataclasses.replace(r, learning_rate=1))",
     )
     assert run("compare", "--backends", "numpy", "--lr", "1e-20").returncode == 3
     done = run("check", "port.py:mine", "--optimizer", "adam", "--json")

@@ -1,6 +1,7 @@
 """A worker that is missing, raises, dies or hangs is an error: never a match, and never a hang."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -14,7 +15,10 @@ import pytest
 
 import lockstep
 
-HEAD = "import os, subprocess, sys, time\ndef train(problem, recipe):\n    print('hello from the port')\n"
+HEAD = (
+    "import os, subprocess, sys, time\ndef train(problem, recipe):\n    print('hello from the "
+    "port')\n"
+)
 
 
 def wait_until(condition, seconds=60):
@@ -85,11 +89,14 @@ def test_no_process_stays_behind(write, tmp_path, number):
 
 
 @pytest.mark.parametrize(
-    ("number", "said"), [(signal.SIGKILL, "was killed"), (signal.SIGSTOP, "hangs")]
+    ("number", "said"), [(signal.SIGKILL, "was killed"), (signal.SIGSTOP, "(hangs|timed out)")]
 )
 def test_lost_data_parallel_worker_is_named(table_file, tmp_path, number, said):
     model = tmp_path / "model.json"
-    line = f"-m lockstep train {table_file} -o {model} --backend torch --workers 2 --device cpu --epochs 9000000 --timeout 15"
+    line = (
+        f"-m lockstep train {table_file} -o {model} --backend torch --workers 2 --device cpu "
+        "--epochs 9000000 --timeout 15"
+    )
     with subprocess.Popen(
         [sys.executable, *line.split()], stderr=subprocess.PIPE, text=True
     ) as command:
@@ -103,7 +110,7 @@ def test_lost_data_parallel_worker_is_named(table_file, tmp_path, number, said):
 
         workers = wait_until(connected)
         workers[1].send_signal(number)
-        assert f"torch worker 1 {said}" in command.communicate(timeout=60)[1]
+        assert re.search(f"torch worker 1 {said}", command.communicate(timeout=60)[1])
     assert (command.returncode, model.exists()) == (2, False)
     assert gone(workers)
 

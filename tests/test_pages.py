@@ -118,7 +118,7 @@ def test_large_runs_are_thinned_around_the_first_divergence(visit, tmp_path):
 
 
 def test_overflowed_run_and_notebook_display(visit, write):
-    result = lockstep.compare(backends="numpy", lr=1e38, dtype="float32")
+    result = lockstep.compare(backends="numpy", lr=1e4, l2=1, dtype="float32")
     with visit(
         write(
             "notebook.html",
@@ -142,7 +142,10 @@ def test_tour(visit, tmp_path):
     assert lockstep.tour(tmp_path / "tour.html").absent == {}
     with visit(tmp_path / "tour.html", width=375) as page:
         text = page.locator("main").inner_text()
-        known = "0.9999897169 5.402552019e-05 0.288 0.343 -2.896237 -0.036893 19.479386 0.067141 6.606076 0.71079617 0.70731657"
+        known = (
+            "0.9999897169 5.402552019e-05 0.288 0.343 -2.896237 -0.036893 19.479386 0.067141 "
+            "6.606076 0.71079617 0.70731657"
+        )
         assert [value for value in known.split() if value not in text] == []
         assert "From update 9 on, 17 points" in text
         assert [

@@ -15,7 +15,11 @@ from lockstep.data import delimited, table
 from lockstep.data.dataset import load
 from lockstep.options import Options
 
-CLEAN = "size,town,age,sold\n1.5,Bath,30,no\n1250.25,York,41,yes\n-3,Bath,25,yes\n0.125,Ayr,52,no\n7,York,33,no\n"
+CLEAN = (
+    ""
+    "size,town,age,sold\n1.5,Bath,30,no\n1250.25,York,41,yes\n-3,Bath,25,yes\n0.125,Ayr,52,no\n7,York,33,no\n"
+    ""
+)
 FEATURES = [[1.5, 1, 0, 30], [1250.25, 0, 1, 41], [-3, 1, 0, 25], [0.125, 0, 0, 52], [7, 0, 1, 33]]
 LABELS = [0, 1, 1, 0, 0]
 HEADER, BODY = CLEAN.split("\n", 1)

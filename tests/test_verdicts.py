@@ -101,7 +101,9 @@ def test_mismatch_gives_both_values_and_the_budget():
 
 
 @pytest.mark.parametrize(
-    "options", [{"lr": 1e-20}, {"lr": 1e38, "dtype": "float32"}], ids=["no-power", "overflow"]
+    "options",
+    [{"lr": 1e-20}, {"lr": 1e4, "l2": 1, "dtype": "float32"}],
+    ids=["no-power", "overflow"],
 )
 def test_nothing_shown_is_inconclusive(options):
     assert lockstep.compare(backends="numpy", **options).verdict == "inconclusive"
@@ -109,7 +111,7 @@ def test_nothing_shown_is_inconclusive(options):
 
 def test_amplified_rounding_is_still_a_match():
     result = lockstep.check(
-        spellings.PORTS["left-to-right"], generated(20, 3, "float64"), lr=40, epochs=300
+        spellings.PORTS["left-to-right"], generated(50, 3, "float64"), lr=100, epochs=300
     )
     assert result.verdict == "match"
     assert 1 < result.agree_through_step < 300
@@ -118,11 +120,11 @@ def test_amplified_rounding_is_still_a_match():
 def test_end_to_end_gate_fails_on_its_own():
     run, case = lockstep.compare(backends="numpy").runs["numpy"], example(Recipe())
     moved = replace(
-        run, name="moved", parameters=run.parameters + 1e-9 * (np.arange(20) == 19)[:, None]
+        run, name="moved", parameters=run.parameters + 1e-9 * (np.arange(20) == 2)[:, None]
     )
     assert end_to_end(case, run, run, 2 * run.budgets).first_divergence is None
     assert end_to_end(case, run, moved, 2 * run.budgets).first_divergence == Divergence(
-        20, "weights"
+        3, "weights"
     )
 
 

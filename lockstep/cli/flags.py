@@ -18,7 +18,7 @@ def flag(
         option = Option(
             *names, metavar=metavar, help=help, rich_help_panel=panel, show_default=False
         )
-        annotation = Annotated[kind | None, option]  # type: ignore[valid-type]
+        annotation = Annotated[kind | None, option]
         return inspect.Parameter(
             name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
         )

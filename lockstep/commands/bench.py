@@ -64,8 +64,9 @@ def bench(
     settings.sides(names)
     protect([data], [report])
     dataset = load(generated(*GENERATED_SHAPE, "float64") if data is None else data, settings)
+    dataset = replace(dataset, source="generated") if data is None else dataset
     problem = dataset.problem(settings.standardize)
-    timings = []
+    timings: list[Timing] = []
     for dtype in [settings.dtype] if settings.dtype else ["float64", "float32"]:
         case = replace(settings, dtype=dtype).case("data", problem)
         if case.steps < 2:
@@ -81,7 +82,7 @@ def bench(
         runs=sorted(timings, key=lambda timing: names.index(timing.backend)),
         bytes_per_second=case.problem.features.nbytes / one_pass,
         recipe=case.recipe,
-        data=replace(dataset.understood(), **({"source": "generated"} if data is None else {})),  # type: ignore[arg-type]
+        data=dataset.understood(),
         command=settings.command("bench", path_of(data), backends=names),
     )
     return deliver(result, report)
@@ -92,9 +93,8 @@ def _timings(
 ) -> Iterator[Timing]:
     """On the device that the recipe picks and, where `auto` picked a GPU, on the CPU as well."""
     pythons, devices = options.sides(names)
-    recipe = replace(
-        case.recipe, mode=options.recipe().mode, device=devices.get(name, case.recipe.device)
-    )  # type: ignore[arg-type]
+    own = Options(mode=options.mode, device=devices.get(name))
+    recipe = own.recipe(case.recipe)
     case = replace(case, recipe=recipe)
     with launching(pythons, {}, options.time_limit(case.problem.features.size)) as launch:
         side = launch.backend(name, recipe.workers)
@@ -146,12 +146,8 @@ def _benchmark(result: Benchmark) -> Summary:
         for r in result.runs
         if r.verdict != "match"
     ]
-    said.append(
-        (
-            "bandwidth",
-            f"Shares are of {result.bytes_per_second / 1e9:.1f} GB/s, measured by reading this data once.",
-        )
-    )
+    rate = f"{result.bytes_per_second / 1e9:.1f} GB/s"
+    said.append(("bandwidth", f"Shares are of {rate}, measured by reading this data once."))
     headline = "every timed run passed its audit" if result.verdict == "match" else result.verdict
     setting = [*described(result.data), recipe_words(replace(result.recipe, mode="eager"))]
     return Summary(setting, [Grid("Timings", header, rows)], result.verdict, headline, said)

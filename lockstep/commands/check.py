@@ -1,6 +1,8 @@
 """`lockstep check`: judge someone's own implementation."""
 
 from dataclasses import replace
+from functools import cache
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -74,14 +76,11 @@ def check(
     result = _result(trials, diagnoses, dataset, settings)
     words = "check", port_name(port), path_of(data)
     typed = Options.of(options)
-    failing = [trial.case for trial in trials if trial.finding.verdict == "mismatch"]
-    smallest = min(failing, key=lambda case: case.problem.features.size, default=None)
-    result = replace(
-        result,
-        command=typed.command(*words, case=case),
-        reproduce=smallest
-        and typed.command(*words, case=smallest.name if len(trials) > 1 else case),
-    )
+    result = replace(result, command=typed.command(*words, case=case))
+    if failing := [trial.case for trial in trials if trial.finding.verdict == "mismatch"]:
+        smallest = min(failing, key=lambda case: case.problem.features.size).name
+        only = smallest if len(trials) > 1 else case
+        result = replace(result, reproduce=typed.command(*words, case=only))
     if save is not None:
         whole = [trial for trial in trials if trial.case.first_steps is None]
         named = (
@@ -154,45 +153,39 @@ def _judge_trace(
 def _result(
     trials: list[Trial], diagnoses: list[Diagnosis], dataset: Dataset | None, options: Options
 ) -> Result:
-    causes = [diagnosis.id for diagnosis in diagnoses]
-    overall = sum_up(trials)
-    outcome = overall.verdict, overall.first_divergence
-    shown = next(t for t in trials if (t.finding.verdict, t.finding.first_divergence) == outcome)
-    compared = []
-    for trial in trials:
-        finding = replace(
-            trial.finding, causes=causes if trial.finding.verdict == "mismatch" else []
-        )
-        if trial is shown or finding.verdict == "match":
-            own = _reference_run(trial.case)
+    causes, overall = [diagnosis.id for diagnosis in diagnoses], sum_up(trials)
+    reference = cache(_reference_run)
+
+    def completed(trial: Trial) -> Finding:
+        finding = trial.finding
         if finding.verdict == "match" and finding.budgets is not None:
-            pair = end_to_end(trial.case, finding, own, 2 * finding.budgets)
-            finding = replace(finding, agree_through_step=pair.agree_through_step)
-        if trial is shown:
-            runs = {"port": finding, "reference": own}
-        compared.append(replace(trial, finding=finding))
+            pair = end_to_end(trial.case, finding, reference(trial.case), 2 * finding.budgets)
+            return replace(finding, agree_through_step=pair.agree_through_step)
+        return replace(finding, causes=causes if finding.verdict == "mismatch" else [])
+
+    findings = {trial.case: completed(trial) for trial in trials}
+    outcome = overall.verdict, overall.first_divergence
+    case, shown = next(
+        (case, f) for case, f in findings.items() if (f.verdict, f.first_divergence) == outcome
+    )
     if overall.verdict == "match":
-        overall = replace(overall, agree_through_step=runs["port"].agree_through_step)
+        overall = replace(overall, agree_through_step=shown.agree_through_step)
     return Result(
-        **outcome_of(overall) | {"causes": causes},
-        **setting_of(shown.case, dataset, options),
+        **outcome_of(replace(overall, causes=causes)),
+        **setting_of(case, dataset, options),
+        case=case.name,
         diagnoses=diagnoses,
-        runs=runs,
-        cases=[trial.finding for trial in compared],
+        runs={"port": replace(shown, name="port"), "reference": reference(case)},
+        cases=list(findings.values()),
     )
 
 
 def _reference_run(case: Case) -> Finding:
     """The NumPy backend's run of a case, to show beside the port's."""
     with np.errstate(all="ignore"):
-        steps = zip(
-            range(case.steps),
-            impl_numpy.train(case.problem, replace(case.recipe, mode="eager")),
-            strict=False,
-        )
-        table = np.array(
-            [np.hstack([loss, p["weights"], p["bias"]]) for _, (loss, p) in steps], float
-        )
+        run = impl_numpy.train(case.problem, replace(case.recipe, mode="eager"))
+        steps = islice(run, case.steps)
+        table = np.array([np.hstack([loss, *values.values()]) for loss, values in steps], float)
     final = table[-1].tolist()
     return Finding(
         name="reference",

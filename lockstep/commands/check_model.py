@@ -11,13 +11,13 @@ from lockstep.data.saved_models import load_recording, save_recordings
 from lockstep.files import PathLike
 from lockstep.judging.any_model.causes import diagnose
 from lockstep.judging.any_model.recording import Recording
-from lockstep.judging.any_model.spread import Spread
+from lockstep.judging.any_model.spread import LAST_BIT, REPEAT, Spread
 from lockstep.judging.any_model.verdict import described, judge
 from lockstep.judging.precision import DTYPES, FLOAT32
 from lockstep.options import Options
 from lockstep.results import Result, outcome_of
 from lockstep.running import targets
-from lockstep.running.side import Side, launching, together
+from lockstep.running.side import Side, both, launching
 from lockstep.running.wire import Message
 from lockstep_spec import InputError, Problem, Recipe, WorkerError
 
@@ -35,36 +35,32 @@ def check_model(
     try:
         with launching(pythons, devices, options.time_limit()) as launch:
             known = launch.port("reference", train)
-            side = target and launch.port("port", target)
-
-            def set_up() -> tuple[Problem, Recipe]:
-                if isinstance(data, Problem):
-                    start = {name: np.asarray(value) for name, value in data.start.items()}
-                    return Problem(
-                        np.asarray(data.features), np.asarray(data.labels), start
-                    ), options.recipe()
-                answer = known.ask({"job": "setup", "target": setup})[0]
-                recipe = options.recipe(Recipe(**answer.pop("recipe")))
-                return Problem(**answer), recipe
-
-            # The port imports its framework while the reference does.
-            loading = [partial(side.ask, {"job": "load", "target": target})] if side else []
-            problem, recipe = together([set_up, *loading])[0]  # type: ignore[misc]
-            saved = (
-                None
-                if side
-                else load_recording(Path(str(port)), problem, options, launch.scratch.path())
-            )
-            if saved:
-                recipe = options.recipe(saved[1])
-            result, recordings = judge_model(
-                side or saved[0], known, problem, recipe, options.dtype
-            )  # type: ignore[index]
+            set_up = partial(_set_up, known, setup or data)
+            candidate: Side | Recording
+            if target:  # the port imports its framework while the reference does
+                candidate = launch.port("port", target)
+                load = partial(candidate.ask, {"job": "load", "target": target})
+                problem, recipe = both(set_up, load)[0]
+            else:
+                problem, _ = set_up()
+                candidate, recipe = load_recording(Path(str(port)), problem, launch.scratch.path())
+            recipe = options.recipe(recipe)
+            result, recordings = judge_model(candidate, known, problem, recipe, options.dtype)
             if save is not None:
                 save_recordings(save, recordings, problem, recipe, inputs=[port])
     except WorkerError as error:
         return Result(verdict="error", message=str(error), command=command)
     return replace(result, command=command)
+
+
+def _set_up(reference: Side, source: object) -> tuple[Problem, Recipe]:
+    """From the user's own `Problem`, or else from the `setup` function that `source` describes."""
+    if isinstance(source, Problem):
+        start = {name: np.asarray(value) for name, value in source.start.items()}
+        return Problem(np.asarray(source.features), np.asarray(source.labels), start), Recipe()
+    answer = reference.ask({"job": "setup", "target": source})[0]
+    recipe = Recipe(**answer.pop("recipe"))
+    return Problem(**answer), recipe
 
 
 def judge_model(
@@ -76,14 +72,16 @@ def judge_model(
     spread = Spread(reference, problem, recipe, base, base.format)
 
     def measure(spread: Spread) -> Spread:
-        for last_bits in 0, 1:
-            spread.measure(last_bits, len(base))
+        for nudge in REPEAT, LAST_BIT:
+            spread.measure(nudge, len(base))
         return spread
 
     side = port if isinstance(port, Side) else None
-    run = partial(Recording.of, side, problem, recipe, len(base) + 1) if side else lambda: port
-    own = together([run, partial(measure, spread)])[0]
-    assert isinstance(own, Recording)
+    if isinstance(port, Side):
+        run = partial(Recording.of, port, problem, recipe, len(base) + 1)
+        own, spread = both(run, partial(measure, spread))
+    else:
+        own, spread = port, measure(spread)
     # As for logistic regression: a float32 port is judged as one unless --dtype says otherwise.
     wanted = DTYPES[dtype] if dtype else FLOAT32 if own.format.bits <= FLOAT32.bits else base.format
     if wanted.bits < base.format.bits:
@@ -128,7 +126,7 @@ def _reference_functions(
             f"--reference takes a Python file that defines train and setup, not {reference}."
         )
     if "file" in train:
-        return train, train | {"function": "setup"}
+        return train, train | {"function": "setup"} if data is None else None
     setup = getattr(reference, "setup", None) or getattr(reference, "__globals__", {}).get("setup")
     if setup is None and data is None:
         raise InputError(

@@ -14,7 +14,7 @@ from lockstep.judging.drift import end_to_end
 from lockstep.judging.examination import examine_with_probes, explain, sum_up
 from lockstep.options import Options
 from lockstep.reporting import deliver
-from lockstep.results import Finding, Outcome, Pair, Result, most_telling, outcome_of
+from lockstep.results import Diagnosis, Finding, Outcome, Pair, Result, most_telling, outcome_of
 from lockstep.running.side import Side, launching, together
 from lockstep.running.targets import BACKENDS
 
@@ -52,7 +52,8 @@ def compare(
 def compare_sides(sides: list[Side], case: Case) -> Result:
     """Run a case on all sides at once, and put the runs through both gates."""
     examined = together(partial(examine_with_probes, s, case, case.recipe.dtype) for s in sides)
-    runs, diagnoses = {}, {}
+    runs: dict[str, Finding] = {}
+    diagnoses: dict[str, Diagnosis] = {}
     for side, trials in zip(sides, examined, strict=True):
         found = {cause.id: cause for cause in explain(trials)}
         runs[side.name] = replace(sum_up(trials), name=side.name, causes=list(found))
@@ -66,7 +67,7 @@ def compare_sides(sides: list[Side], case: Case) -> Result:
         end_to_end(case, a, b, own + other) for (a, own), (b, other) in combinations(passed, 2)
     ]
     return Result(
-        **outcome_of(_overall(runs, pairs)) | {"causes": list(diagnoses)},
+        **outcome_of(replace(_overall(runs, pairs), causes=list(diagnoses))),
         **setting_of(case, None, Options()),
         diagnoses=list(diagnoses.values()),
         runs=runs,
@@ -77,7 +78,7 @@ def compare_sides(sides: list[Side], case: Case) -> Result:
 def _overall(runs: dict[str, Finding], pairs: list[Pair]) -> Outcome:
     """Every run must pass its audit and every pair its comparison. The weakest gives the power."""
     telling = most_telling(runs.values(), ["mismatch", "error", "inconclusive", "match"])
-    agreed = min(part.agree_through_step for part in [*runs.values(), *pairs])
+    agreed = min(part.agree_through_step for parts in (runs.values(), pairs) for part in parts)
     if telling.verdict == "error":
         messages = (run.message for run in runs.values() if run.verdict == "error")
         return replace(telling, message="\n".join(messages), agree_through_step=agreed)

@@ -99,9 +99,7 @@ def _fit(dataset: Dataset, options: Options, engine: Engine) -> Fit:
         if follows_recipe:
             recipe, optimum = _follow_recipe(dataset, surface, options, engine)
         elif positives in (0, n_rows):
-            raise InputError(
-                f"The target {dataset.encoding.target!r} has only one class, so no fit exists."
-            )
+            raise InputError(f"{dataset.encoding.target!r} has only one class, so no fit exists.")
         else:
             means = means + scaling.centre(features, engine.total) * spreads
             optimum = _converge(surface, options.recipe(), engine)

@@ -108,7 +108,7 @@ def to_numbers(cells: pl.Series, decimal: str | None) -> pl.Series:
 
 
 def plain_numerals(cells: pl.Series, decimal: str | None) -> pl.Series:
-    """Numbers in their plain spelling. Digits are ungrouped only where the decimal mark is known."""
+    """Numbers in their plain spelling. 1,234 is ungrouped only if the decimal mark is known."""
     cells = cells.str.strip_chars().str.replace("−", "-", literal=True)
     marks = "'’ \u00a0\u202f" + {".": ",", ",": ".", None: ""}[decimal]
     grouped = cells.str.contains(rf"^[+\-]?[1-9]\d{{0,2}}([{marks}]\d{{3}})+([.,]\d*)?$")

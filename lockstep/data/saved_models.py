@@ -38,9 +38,7 @@ def save_recordings(
         write_stored(trace.with_suffix(".json"), KIND, VERSION, content)
 
 
-def load_recording(
-    trace: Path, problem: Problem, options: Options, spool: Path
-) -> tuple[Recording, Recipe]:
+def load_recording(trace: Path, problem: Problem, spool: Path) -> tuple[Recording, Recipe]:
     with read_stored(trace.with_suffix(".json"), KIND, VERSION) as content:
         run = Run(shapes=content["shapes"], dtype=content["dtype"], **content["made_with"])
         recipe, made_on, names = (
@@ -52,7 +50,7 @@ def load_recording(
         raise InputError(
             f"{trace} was made on other data or starting values than setup() gives now."
         )
-    read_trace(trace, options, names).table.tofile(spool)
+    read_trace(trace, Options(), names).table.tofile(spool)
     return Recording(run, spool), recipe
 
 

@@ -181,8 +181,8 @@ def _in_memory(source: Any) -> Table:
         if isinstance(source, tuple) and len(source) == 2:
             features, labels = source
             if hasattr(features, "columns"):
-                columns = {str(name): features[name] for name in features.columns}
-                return _arrays(columns | {getattr(labels, "name", None) or "label": labels})
+                named = {str(name): features[name] for name in features.columns}
+                return _arrays(named | {getattr(labels, "name", None) or "label": labels})
             return _arrays({"x": np.reshape(features, (len(features), -1)), "label": labels})
         return _arrays(source if isinstance(source, dict) else {"": source})
     except InputError:

@@ -53,10 +53,8 @@ def read_trace(path: PathLike, options: Options, names: list[str] | None = None)
             numbers = text.cast(pl.Float64, strict=False)
             for row in numbers.is_null().arg_true():
                 if not NOT_A_NUMBER.fullmatch(text[row]):
-                    raise InputError(
-                        f"line {lines[row]}, column {table.names[i]!r}: {columns[i][row] or ''!r:.40} is "
-                        "not a number."
-                    )
+                    where = f"line {lines[row]}, column {table.names[i]!r}"
+                    raise InputError(f"{where}: {columns[i][row] or ''!r:.40} is not a number.")
             values.append(numbers.to_numpy())
         if len(counter) == 1 and headings[counter[0]] != "epoch":
             steps = columns[counter[0]].str.strip_chars().cast(pl.Float64, strict=False).to_numpy()

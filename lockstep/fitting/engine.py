@@ -16,6 +16,7 @@ from lockstep.cases import Case
 from lockstep.options import Options
 from lockstep.running.side import Launcher, Side, launching
 from lockstep.running.snapshots import record
+from lockstep.running.wire import Message
 from lockstep_spec import Array, InputError, Problem, Recipe, WorkerError
 
 CLUSTER_TIMEOUT_SECONDS = 600.0  # workers wait for the slowest to start, and to read its files
@@ -70,10 +71,12 @@ class Engine:
 
         if (side := self._side_for(case.problem)) is None:
             with progress.task(self.backend, steps) as advance, np.errstate(all="ignore"):
-                run = impl_numpy.train(case.problem, case.recipe)
-                record(
-                    run, steps, case.shapes, lambda m: (keep(m["rows"]), advance(len(m["rows"])))
-                )
+
+                def receive(message: Message) -> None:
+                    keep(message["rows"])
+                    advance(len(message["rows"]))
+
+                record(impl_numpy.train(case.problem, case.recipe), steps, case.shapes, receive)
         else:
             seen = side.run(case.problem, case.recipe, steps, case.shapes, keep)
             if seen.error:

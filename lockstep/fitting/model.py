@@ -32,19 +32,20 @@ class Model:
     @classmethod
     def load(cls, path: PathLike) -> "Model":
         with read_stored(path, KIND, VERSION) as content:
-            stored = content["encoding"]
-            columns = [
-                Column(str(c["name"]), c["levels"] and list(map(str, c["levels"])))
-                for c in stored["columns"]
-            ]
-            classes = (str(stored[name]) for name in ("target", "negative", "positive"))
-            encoding = Encoding(
-                columns, *classes, stored["unnamed_columns"] and int(stored["unnamed_columns"])
-            )  # type: ignore[call-arg]
+            encoding = _encoding(**content["encoding"])
             coefficients = [content["coefficients"][name] for name in encoding.features]
             parameters = np.array([*coefficients, content["intercept"]], float)
-            if not columns or len(coefficients) != len(content["coefficients"]):
+            if not coefficients or len(coefficients) != len(content["coefficients"]):
                 raise ValueError("its coefficients are not those of its columns")
             if not np.isfinite(parameters).all():
                 raise ValueError("a coefficient is not a finite number")
             return cls(encoding, parameters)
+
+
+def _encoding(
+    columns: list[Any], target: str, negative: str, positive: str, unnamed_columns: int | None
+) -> Encoding:
+    """With every value cast, since people edit JSON."""
+    own = [Column(str(c["name"]), c["levels"] and list(map(str, c["levels"]))) for c in columns]
+    width = unnamed_columns and int(unnamed_columns)
+    return Encoding(own, str(target), str(negative), str(positive), width)

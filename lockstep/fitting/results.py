@@ -75,6 +75,7 @@ def _as_text(name: str) -> str:
 @summarise.register
 def _fit(fit: Fit) -> Summary:
     errors = fit.standard_errors or {}
+    terms: list[tuple[str, float, float | None, float | None]]
     terms = [("(intercept)", fit.intercept, fit.intercept_standard_error, None)]
     terms += [
         (n, value, errors.get(n), fit.odds_ratios[n]) for n, value in fit.coefficients.items()
@@ -84,7 +85,8 @@ def _fit(fit: Fit) -> Summary:
         for name, value, error, odds in terms
     ]
     how = "Newton's method" + f", l2 {fit.l2:g}" * bool(fit.l2)
-    setting = f"{recipe_words(fit.recipe) if fit.recipe else how}; {fit.version} on {fit.device}, {fit.dtype}"
+    how = recipe_words(fit.recipe) if fit.recipe else how
+    setting = f"{how}; {fit.version} on {fit.device}, {fit.dtype}"
     said = [("log-likelihood", f"{fit.log_likelihood:.10g}"), ("accuracy", percent(fit.accuracy))]
     if not errors:
         said.append(("", "Only a converged, unpenalised cross-entropy fit has standard errors."))

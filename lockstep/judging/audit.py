@@ -132,12 +132,15 @@ def _judge_values(
 
 def _power(evidence: Evidence, expected: Bounded) -> float:
     """The least relative change of the updates, up or down, that would put one past its budget."""
-    value, budget = (part[:, 1:] for part in expected)
+    value, budget = expected.columns(np.s_[1:])
     with np.errstate(all="ignore"):
         room = budget + np.abs(evidence.after.value - value)
-        return float(
-            np.fmin.reduce(room / np.abs(value - evidence.before.value), None, initial=np.inf)
-        )
+        updates = np.abs(value - evidence.before.value)
+        # A bias near zero shows even an update that vanishes in the weights, and must not vouch
+        # for them.
+        in_weights = room[:, :-1] / updates.max(axis=1, keepdims=True)
+        ratios = room / updates, in_weights
+    return float(max(np.fmin.reduce(ratio, None, initial=np.inf) for ratio in ratios))
 
 
 def _described(finding: Finding, evidence: Evidence) -> Finding:

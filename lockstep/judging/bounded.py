@@ -20,7 +20,7 @@ class Bounded(NamedTuple):
     def times(self, factor: Array | float) -> "Bounded":
         return Bounded(self.value * factor, self.error * np.abs(factor))
 
-    def rounded(self, unit: float) -> "Bounded":
+    def rounded(self, unit: Array | float) -> "Bounded":
         """After operations that together err by `unit` times the result."""
         return Bounded(self.value, self.error + unit * (np.abs(self.value) + self.error))
 

@@ -50,11 +50,9 @@ def adam(
         _corrected(accumulate(terms, format, beta), beta, exponent, format)
         for terms, beta, exponent in zip((gradients, squares), ADAM_BETAS, exponents, strict=True)
     )
-    outside = {
-        "after": epsilon,
-        "before": epsilon / np.sqrt(1 - ADAM_BETAS[1] ** exponents[1]),
-        "inside": 0.0,
-    }[placed]
+    outside: Array | float = 0.0 if placed == "inside" else epsilon
+    if placed == "before":
+        outside = epsilon / np.sqrt(1 - ADAM_BETAS[1] ** exponents[1])
     inside = epsilon if placed == "inside" else 0.0
 
     def quotient(mean_sign: int, square_sign: int) -> Array:
@@ -65,12 +63,8 @@ def adam(
     corners = (quotient(a, b) for a in (-1, 1) for b in (-1, 1))
     step = between(quotient(0, 0), *corners).rounded(ELEMENTARY * unit_of(format))
     # A program may scale epsilon by the second correction, which has its own error.
-    return step.rounded(
-        _correction_error(ADAM_BETAS[1], exponents[1], format)
-        / 2
-        * outside
-        / (np.sqrt(square.value + inside) + outside)
-    )
+    epsilon_share = outside / (np.sqrt(square.value + inside) + outside)
+    return step.rounded(epsilon_share * _correction_error(ADAM_BETAS[1], exponents[1], format) / 2)
 
 
 def _corrected(moment: Bounded, beta: float, exponent: Array, format: Format) -> Bounded:

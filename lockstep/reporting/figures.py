@@ -42,7 +42,7 @@ def figures(result: object) -> Iterator[Figure]:
 
 def thinned(steps: int, most: int, wrong: int | None = None) -> Array:
     """Step numbers, evenly spread. The first wrong step and its neighbours are always there."""
-    near = np.arange(wrong - 1, wrong + 2) if wrong else []
+    near = np.arange(-1, 2) + (wrong or 0)
     return np.unique(np.append(np.linspace(1, steps, most).round(), near).clip(1, steps)).astype(
         int
     )
@@ -89,7 +89,7 @@ def _parity(result: Result) -> Iterator[Figure]:
     )
     some = f" ({len(shown)} of {len(names):,})" * (len(shown) < len(names))
     yield Figure(
-        f"The parameters{some} after each update: {key}.",
+        f"The parameters{some}: {key}.",
         paths,
         axes("step", "value", shapes=marks),
     )
@@ -102,9 +102,9 @@ def _parity(result: Result) -> Iterator[Figure]:
             if run.parameters is not None
         }
         steps = [0, *thinned(max(len(run.losses) for run in runs), MOST_FRAMES, wrong).tolist()]
-        caption = f"Each run's decision boundary, over the probabilities of {runs[0].name}."
+        caption = f"Decision boundaries, over {runs[0].name}'s probabilities."
         yield Plane(features, labels, names).training(
-            caption, whole, steps, wrong if wrong in steps else steps[-1]
+            caption, whole, steps, min(wrong or steps[-1], steps[-1])
         )
 
 
@@ -119,7 +119,7 @@ def _errors(audited: list[tuple[Finding, Json]], wrong: int | None, marks: list[
         traces.append(
             curve(steps, shares, run.name, line | {"width": 2}, mode="lines+markers", marker=marker)
         )
-    top = max(1, np.log10(max(max(trace["y"]) for trace in traces))) + 0.5
+    top = max(1, 1.2 * np.log10(max(max(trace["y"]) for trace in traces)) + 0.5)
     layout = axes(
         "step",
         "error / budget",
@@ -127,7 +127,7 @@ def _errors(audited: list[tuple[Finding, Json]], wrong: int | None, marks: list[
         shapes=[*marks, rule("y", 1, "budget")],
     )
     return Figure(
-        "Each step's largest error against its budget. A step is wrong above the line.",
+        "Each step's largest error, against its budget.",
         traces,
         layout,
     )
@@ -174,7 +174,7 @@ def _fit(fit: Fit) -> Iterator[Figure]:
     observed = curve(
         *(own / (negatives + positives) for own in (predicted, positives)), mode="lines+markers"
     )
-    caption = "Calibration on the training rows, in tenths by predicted probability."
+    caption = "Calibration on the training rows, in tenths."
     yield Figure(
         caption, [DIAGONAL, observed], axes("predicted probability", "observed share of positives")
     )

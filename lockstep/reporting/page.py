@@ -38,4 +38,5 @@ def render(result: object) -> str:
 def embedded(result: object) -> str:
     """The report in a frame, which keeps its styles and scripts apart from a notebook's."""
     style = "width: 100%; height: 760px; border: 0"
-    return f'<iframe sandbox="allow-scripts" style="{style}" srcdoc="{html.escape(render(result))}"></iframe>'
+    page = html.escape(render(result))
+    return f'<iframe sandbox="allow-scripts" style="{style}" srcdoc="{page}"></iframe>'

@@ -172,10 +172,12 @@ class Plane:
 
     def points(self) -> list[Json]:
         taken = np.random.default_rng(0).permutation(len(self.labels))[:MOST_POINTS]
+        (x, y), labels = self.features[taken].T, self.labels[taken]
         size, outline = 11 if len(taken) < 200 else 5, {"color": "white", "width": 1}
         return [
             dots(
-                *self.features[taken[self.labels[taken] == value]].T,
+                x[labels == value],
+                y[labels == value],
                 name,
                 color=colour,
                 symbol=symbol,
@@ -189,7 +191,7 @@ class Plane:
         ]
 
     def heat(self, parameters: Array) -> Json:
-        x, y = (np.linspace(*ends, GRID) for ends in self.ranges)
+        x, y = (np.linspace(low, high, GRID) for low, high in self.ranges)
         grid = np.dstack(np.meshgrid(x, y))
         return {
             "type": "heatmap",
@@ -209,7 +211,8 @@ class Plane:
         solved = int(np.argmax(np.abs(parameters[:2]) * np.ptp(self.ranges, axis=1)))
         given = self.ranges[1 - solved]
         found = -(parameters[2] + parameters[1 - solved] * given) / parameters[solved]
-        return curve(*((given, found) if solved else (found, given)), name, line)
+        x, y = (given, found) if solved else (found, given)
+        return curve(x, y, name, line)
 
     def training(
         self, caption: str, paths: Mapping[str, Array], steps: Iterable[int], first: int

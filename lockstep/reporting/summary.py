@@ -69,7 +69,8 @@ def described(data: Understood) -> list[str]:
     names = ", ".join(data.features[:PARAMETERS_SHOWN]) + ", …" * (
         len(data.features) > PARAMETERS_SHOWN
     )
-    line = f"{data.source}: {data.rows:,} rows, {len(data.features):,} feature{'s' * (len(data.features) != 1)} ({names})"
+    features = f"{len(data.features):,} feature{'s' * (len(data.features) != 1)}"
+    line = f"{data.source}: {data.rows:,} rows, {features} ({names})"
     if data.target is not None:
         line += f"; target {data.target}, positive class {data.positive}"
     return [line, *data.notes]
@@ -123,7 +124,7 @@ def _headline(result: Result) -> str:
         f" (judged as {result.judged_as})" if result.judged_as and result.verdict != "error" else ""
     )
     if where := result.first_divergence:
-        case = f" of case {result.runs['port'].name}" if len(result.cases) > 1 else ""
+        case = f" of case {result.case}" if len(result.cases) > 1 else ""
         return f"mismatch at step {where.step}{case}, in {where.quantity}{judged}"
     return result.verdict + judged
 
@@ -131,26 +132,7 @@ def _headline(result: Result) -> str:
 def _statements(result: Result) -> list[tuple[str, str]]:
     said = [("", result.message)] if result.message else []
     if result.verdict == "match":
-        said.append((
-            "",
-            f"Every step is within its rounding budget, and uses at most {percent(result.tolerance_used)} of it.",
-        ))  # fmt: skip
-        said.append(
-            ("power", f"An update wrong by {result.power:.1e} of its size would have been caught.")
-        )
-        steps = max(len(run.losses) for run in result.runs.values())
-        if result.power_through_step is not None and result.power_through_step < steps:
-            said.append((
-                "limit",
-                f"The comparison has power through step {result.power_through_step} of {steps}. After "
-                "that, amplified rounding could hide a fault.",
-            ))  # fmt: skip
-        elif result.agree_through_step < steps:
-            said.append((
-                "drift",
-                f"The runs agree through step {result.agree_through_step}. After that this recipe "
-                "amplifies their rounding, though every step is right.",
-            ))  # fmt: skip
+        said += _strength(result)
     if result.fault_in == "forward pass":
         said.append(("where", "In the forward pass: the loss differs at equal parameters."))
     elif result.fault_in:
@@ -161,15 +143,30 @@ def _statements(result: Result) -> list[tuple[str, str]]:
             )
         )
     for number, cause in enumerate(result.diagnoses):
-        detail = f" ({cause.detail})" if cause.detail else ""
+        name = f"{cause.id} ({cause.detail})" if cause.detail else cause.id
         does = cause.does[0].lower() + cause.does[1:]
-        said += [
-            ("also" if number else "cause", f"{cause.id}{detail}. The port {does}"),
-            ("fix", cause.fix),
-        ]
+        said.append(("also" if number else "cause", f"{name}. The port {does}"))
+        said.append(("fix", cause.fix))
     if result.verdict == "mismatch" and not result.diagnoses:
         said.append(("cause", "None of the known mistakes explains this run."))
     return [*said, ("rerun", result.reproduce)] if result.reproduce else said
+
+
+def _strength(result: Result) -> list[tuple[str, str]]:
+    """What a match is worth."""
+    used, agreed = percent(result.tolerance_used), result.agree_through_step
+    said = [
+        ("", f"Every step is within its rounding budget, and uses at most {used} of it."),
+        ("power", f"An update wrong by {result.power:.1e} of its size would have been caught."),
+    ]
+    steps = max(len(run.losses) for run in result.runs.values())
+    if agreed == steps:
+        return said
+    if result.power_through_step is None:
+        after = "After that this recipe amplifies their rounding, though every step is right."
+        return [*said, ("drift", f"The runs agree through step {agreed}. {after}")]
+    after = "After that, amplified rounding could hide a fault."
+    return [*said, ("limit", f"The comparison has power through step {agreed} of {steps}. {after}")]
 
 
 def _losses(runs: dict[str, Finding], wrong: int | None) -> Grid:

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
+from types import ModuleType
 
 import numpy as np
 
@@ -36,11 +37,16 @@ class Jobs:
         shard: list[int] | None = None,
     ) -> Message:
         """Stream a backend's steps. With a shard, this process is one of a group."""
-        module = targets.backend(name, ".distributed" if shard else "")
+        module = self._engine(name, shard)
         seen = record(
             module.train(_shard(problem, shard), Recipe(**recipe)), limit, shapes, self.send
         )
         return seen | {"version": targets.backend(name).VERSION, "peak_bytes": _peak_bytes()}
+
+    def _engine(self, name: str, shard: list[int] | None) -> ModuleType:
+        module = targets.backend(name, ".distributed" if shard else "")
+        self.send({"alive": True})  # the import does not count against the first step's time
+        return module
 
     def train_port(
         self, target: Message, problem: Message, recipe: Message, limit: int, shapes: Shapes | None
@@ -77,7 +83,7 @@ class Jobs:
     ) -> None:
         """Put a problem on a backend's device, for `sums` to use."""
         self.backend, self.recipe = targets.backend(name), Recipe(**recipe)
-        module = targets.backend(name, ".distributed" if shard else "")
+        module = self._engine(name, shard)
         self.sum_rows = module.bind(_shard(problem, shard), self.recipe)
 
     def sums(self, n_rows: int, parameters: Array) -> Message:

@@ -73,8 +73,9 @@ class Process:
         try:
             self._deadline = time.monotonic() + self.timeout
             wire.send(self._process.stdin, request)
-            while "rows" in (answer := wire.receive(self._process.stdout)) and on_rows:
-                on_rows(answer["rows"])
+            while (answer := wire.receive(self._process.stdout)).keys() & {"rows", "alive"}:
+                if on_rows and "rows" in answer:
+                    on_rows(answer["rows"])
                 self._deadline = time.monotonic() + self.timeout
         except (EOFError, BrokenPipeError, ValueError):
             raise WorkerError(f"{self.name} {self._fate()}{self._last_output()}") from None
@@ -88,7 +89,7 @@ class Process:
         return answer["done"]
 
     def kill(self) -> None:
-        """Stop at once. An orderly exit would spend most of a second on tearing a framework down."""
+        """Stop at once: an orderly exit would spend most of a second on the framework."""
         if not self._closed.is_set():
             self._closed.set()
             kill_group(self._process.pid)

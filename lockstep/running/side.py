@@ -24,6 +24,7 @@ from lockstep_spec import Array, InputError, PeerLostError, Problem, Recipe, Wor
 from lockstep_spec.shards import split
 
 T = TypeVar("T")
+U = TypeVar("U")
 SETTLING_SECONDS = 1.0
 PEER_SHARE = 0.75  # of the time limit, so that workers report a silent peer before they are killed
 
@@ -220,3 +221,10 @@ def together(calls: Iterable[Callable[[], T]]) -> list[T]:
         return [future.result() for future in futures]
     finally:
         pool.shutdown(wait=False)
+
+
+def both(one: Callable[[], T], other: Callable[[], U]) -> tuple[T, U]:
+    """`together`, for two calls of different types."""
+    calls: list[Callable[[], Any]] = [one, other]
+    first, second = together(calls)
+    return first, second

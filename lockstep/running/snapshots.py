@@ -20,7 +20,7 @@ Shapes = dict[str, list[int]]
 
 
 def record(
-    steps: object, limit: int, shapes: Shapes | None, send: Callable[[Message], object]
+    steps: object, limit: int, shapes: Shapes | None, send: Callable[[Message], None]
 ) -> Message:
     """Send up to `limit` steps as rows, and return what else was seen of the run.
 

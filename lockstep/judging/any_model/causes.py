@@ -22,6 +22,7 @@ CLEARLY_BETTER = 0.01
 """An explanation must leave no more than the budget, or this share of what it explains."""
 REPLAYED_STEPS = 5
 VANISHING_RATE = 1e-30
+UNMOVED = 1e-20  # more than any step at that rate
 
 
 @dataclass(frozen=True)
@@ -87,7 +88,15 @@ def diagnose(
         found.append(CAUSES["lower-precision"].diagnosis(f"{port.format.name}, for the parameters"))
     if judgement.shares is not None and judgement.tensors and not found:
         with np.errstate(all="ignore"):
-            for test in _logged_loss, _other_start, _frozen, _scaled, _decayed, _stale:
+            for test in (
+                _logged_loss,
+                _other_start,
+                _used_transposed,
+                _frozen,
+                _scaled,
+                _decayed,
+                _stale,
+            ):
                 found += test(suspect)
     return list({diagnosis.id: diagnosis for diagnosis in found}.values())
 
@@ -120,10 +129,7 @@ def _logged_loss(suspect: Suspect) -> Iterator[Diagnosis]:
     if steps > 2 and (np.abs(own[: steps - 1] - true[1:steps]) <= budgets[1:steps]).all():
         yield CAUSES["loss-after-update"].diagnosis()
     ratio = own[0] / true[0]
-    rows = min(
-        suspect.spread.recipe.batch_size or np.inf,
-        len(np.atleast_1d(suspect.spread.problem.labels)),
-    )
+    rows = suspect.spread.batch_rows
     summed = rows * np.rint(ratio / rows)
     if summed > 1 and abs(own[0] / summed - true[0]) <= budgets[0]:
         yield CAUSES["sum-not-mean"].diagnosis(
@@ -143,28 +149,27 @@ def _other_start(suspect: Suspect) -> Iterator[Diagnosis]:
     if len(held.run.head) < 2 or held.shapes != suspect.port.shapes:
         return
     first, second = held.whole(1), held.whole(2)
-    own = [
-        name for name in names
-        if np.allclose(first[name], second[name], rtol=0, atol=1e-20)
-        and _length(first[name].reshape(-1) - suspect.start(name)) > 8 * spread.format.unit * _length(first[name]) + 1e-20
-    ]  # fmt: skip
+
+    def differs(name: str) -> bool:
+        held_still = _length(first[name] - second[name]) < UNMOVED
+        rounding = 8 * spread.format.unit * _length(first[name]) + UNMOVED
+        return held_still and _length(first[name].reshape(-1) - suspect.start(name)) > rounding
+
+    own = list(filter(differs, names))
     if own:
         yield CAUSES["initial-values"].diagnosis(listing(own))
-    # A square matrix that is loaded and yielded as it is, but used the other way round.
-    squares = [
-        n
-        for n in names
-        if n in spread.problem.start
-        and len(set(shape := spread.problem.start[n].shape)) == 1
-        and len(shape) == 2
-    ]
-    for name in squares[:4] if not own else ():
-        turned = replace(
-            spread.problem, start={**spread.problem.start, name: spread.problem.start[name].T}
-        )
-        replay = Recording.of(spread.side, turned, spread.recipe, 1)
-        if suspect.follows(replay, slice(1)) and suspect.fits(name, 1, replay.whole(1)[name].T):
-            yield CAUSES["transposed-parameter"].diagnosis(name)
+
+
+def _used_transposed(suspect: Suspect) -> Iterator[Diagnosis]:
+    """A square matrix that is loaded and yielded as it is, but used the other way round."""
+    spread, (step, names) = suspect.spread, suspect.first_wrong
+    for name in names if step == 1 else ():
+        start = spread.problem.start.get(name, np.empty(0))
+        if start.ndim == 2 and start.shape == start.T.shape:
+            turned = replace(spread.problem, start={**spread.problem.start, name: start.T})
+            replay = Recording.of(spread.side, turned, spread.recipe, 1)
+            if suspect.follows(replay, slice(1)) and suspect.fits(name, 1, replay.whole(1)[name].T):
+                yield CAUSES["transposed-parameter"].diagnosis(name)
 
 
 def _frozen(suspect: Suspect) -> Iterator[Diagnosis]:
@@ -199,7 +204,7 @@ def _scaled(suspect: Suspect) -> Iterator[Diagnosis]:
     if suspect.follows(
         Recording.of(spread.side, spread.problem, faster, REPLAYED_STEPS), slice(1, None)
     ):
-        rows = spread.recipe.batch_size or len(np.atleast_1d(spread.problem.labels))
+        rows = spread.batch_rows
         if rows > 1 and abs(factor / rows - 1) < 1e-4:
             yield CAUSES["sum-not-mean"].diagnosis("in the gradient", rows)
         yield CAUSES["learning-rate"].diagnosis(f"{factor:.5g} times the rate", factor)

@@ -75,10 +75,18 @@ class Recording:
         known = start is not None and squeezed(start.shape) == squeezed(shape)
         return np.reshape(start, shape).astype(float) if known else np.full(shape, np.nan)  # type: ignore[arg-type]
 
-    def distances(self, other: "Recording") -> Array:
-        """From a run of the same shapes, over the steps that both have."""
-        pairs = zip(self.blocks(), other.blocks(), strict=False)
-        return self._lengths(a[: len(b)] - b[: len(a)] for a, b in pairs)
+    def distances(self, *others: "Recording") -> Array:
+        """The length of the others' summed differences from this run, over the steps that all have.
+
+        It is infinite where a value is not finite.
+        """
+
+        def differences() -> Iterator[Array]:
+            for own, *theirs in zip(self.blocks(), *(o.blocks() for o in others), strict=False):
+                steps = min(map(len, (own, *theirs)))
+                yield np.sum([block[:steps] - own[:steps] for block in theirs], axis=0)
+
+        return np.nan_to_num(self._lengths(differences()), nan=np.inf, posinf=np.inf)
 
     def whole(self, step: int) -> dict[str, Array]:
         """The tensors themselves, which only the first two steps keep."""

@@ -1,5 +1,7 @@
 """The measured budget: how far the reference moves when its inputs are nudged in the last bit."""
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -11,58 +13,79 @@ from lockstep.results import GROSS_ERROR
 from lockstep.running.side import Side
 from lockstep_spec import Array, Problem, Recipe, WorkerError
 
-SPREADS = 16
-"""The budget in spreads. Correct ports lie within about one."""
-SECOND_OPINIONS = (4, 16)
-"""Larger nudges, in last bits, that a mismatch must survive. They reach a ReLU's kink or a tie in
-a max-pool that the port's rounding has crossed, but the smallest nudges have not."""
-JUMP_MARGIN = 2
-DIRECTIONS = 2  # of nudging; each is taken forwards and backwards, so one of the two crosses a kink
 
+@dataclass(frozen=True)
+class Nudge:
+    """A kind of re-run. It is made forwards and backwards along each of two random directions."""
+
+    last_bits: int
+    margin: float
+    """What its distances are multiplied by, to make a budget."""
+    jumps_only: bool = False
+    """Add a pair's displacements, so that their smooth parts cancel."""
+    of_zeros: bool = False
+    """Move the start's zeros too, which have no last bit, as if they were of size 1."""
+
+
+REPEAT = Nudge(0, margin=8)
+LAST_BIT = Nudge(1, margin=8)
+SECOND_OPINIONS = (
+    # The port's rounding may have crossed a ReLU's kink or a tie that no last bit reaches.
+    Nudge(8, margin=2, jumps_only=True),
+    Nudge(64, margin=2, jumps_only=True),
+    # From a start of zeros a gradient can cancel exactly, which Adam is most sensitive to.
+    Nudge(4, margin=2, of_zeros=True),
+)
+"""Re-runs that a mismatch must survive. They are made only then, since each can cost power."""
+
+DIRECTIONS = 2
 OWN_ROUNDING = 4  # units of round-off, on a tensor's own size at each step
-CONSTANTS_ROUNDING = 1000  # the same on its movement: 1 − 0.999 loses three digits in any dtype
+LOSS_ROUNDING = 16
+CONSTANTS_ROUNDING = 250  # the same on a movement: float32's 1 − 0.999 is off by 216 of them
 ONLY_ROUNDING = 0.1  # a tensor whose spread is this share of its whole path holds nothing else
 
 
 @dataclass
 class Spread:
+    """Its tables have a row per step, and a column for the loss and for each tensor."""
+
     side: Side
     problem: Problem
     recipe: Recipe
     base: Recording
     format: Format
-    furthest: dict[int, Array] = field(default_factory=dict)
-    """By the size of the nudge: how far any re-run lay from the base run, at each step."""
+    furthest: dict[Nudge, Array] = field(default_factory=dict)
+    """How far any re-run of each kind lay from the base run."""
 
-    def rerun(self, problem: Problem, steps: int) -> Array:
-        """The distances from the base run. Infinite where the re-run has no finite value."""
+    def measure(self, nudge: Nudge, steps: int) -> None:
+        furthest = self.furthest[nudge] = np.zeros((len(self.base), len(self.base.spans)))
+        if nudge.of_zeros and all(values.all() for values in self.problem.start.values()):
+            return
+        for direction in range(DIRECTIONS if nudge.last_bits else 1):
+            signs = (1, -1) if nudge.last_bits else (0,)
+            runs = [self._rerun(nudge, direction, sign, steps) for sign in signs]
+            for group in [runs] if nudge.jumps_only else [[run] for run in runs]:
+                distances = np.full_like(furthest[:steps], np.inf)  # where a re-run has no value
+                if all(run.shapes == self.base.shapes for run in group):
+                    measured = self.base.distances(*group)
+                    distances[: len(measured)] = measured
+                np.maximum(furthest[:steps], distances, out=furthest[:steps])
+            for run in runs:
+                run.path.unlink()
+
+    def _rerun(self, nudge: Nudge, direction: int, sign: int, steps: int) -> Recording:
+        problem = (
+            nudged(self.problem, self.format, nudge, direction, sign) if sign else self.problem
+        )
         again = Recording.of(self.side, problem, self.recipe, steps)
         if again.run.error:
-            raise WorkerError(
-                f"On a second run, with inputs equal but for the last bits, {again.run.error}"
-            )
-        distances = np.full((steps, len(self.base.spans)), np.inf)
-        if again.shapes == self.base.shapes:
-            distances[: len(again)] = np.nan_to_num(
-                again.distances(self.base), nan=np.inf, posinf=np.inf
-            )
-        again.path.unlink()
-        return distances
+            raise WorkerError(f"Run again, with the last bits nudged, the {again.run.error}")
+        return again
 
-    def measure(self, last_bits: int, steps: int) -> None:
-        """With 0 last bits, this measures how far the reference differs from itself."""
-        nudges = (
-            [(seed, sign) for seed in range(DIRECTIONS) for sign in (1, -1)]
-            if last_bits
-            else [(0, 0)]
-        )
-        furthest = np.zeros((len(self.base), len(self.base.spans)))
-        for seed, sign in nudges:
-            problem = nudged(
-                self.problem, self.format, sign * last_bits, seed + DIRECTIONS * last_bits
-            )
-            np.maximum(furthest[:steps], self.rerun(problem, steps), out=furthest[:steps])
-        self.furthest[last_bits] = furthest
+    @property
+    def batch_rows(self) -> int:
+        rows = len(np.atleast_1d(self.problem.labels))
+        return min(rows, self.recipe.batch_size or rows)
 
     @cached_property
     def moves(self) -> Array:
@@ -72,23 +95,25 @@ class Spread:
 
     @cached_property
     def floor(self) -> Array:
-        """The rounding that nudges cannot show: of values that they leave alone, and of constants."""
-        rows = self.recipe.batch_size or len(np.atleast_1d(self.problem.labels))
-        long_sum = SPREADS * np.sqrt(rows)
+        """The rounding that nudges cannot show: of what they leave alone, constants, long sums."""
+        roots = np.sqrt([max(1, math.prod(shape)) for shape in self.base.shapes.values()])
         with np.errstate(all="ignore"):
-            own = OWN_ROUNDING * np.hypot.accumulate(self.base.sizes)
+            own, moves = OWN_ROUNDING * np.hypot.accumulate(self.base.sizes), self.moves.copy()
             # A loss is accurate in absolute terms, so it stays as coarse as it has ever been.
-            own[:, 0] = (SPREADS + np.sqrt(rows)) * np.maximum.accumulate(self.base.sizes[:, 0])
-            moved = max(CONSTANTS_ROUNDING, long_sum) * np.cumsum(self.moves, axis=0)
+            largest_loss = np.maximum.accumulate(self.base.sizes[:, 0])
+            own[:, 0] = (LOSS_ROUNDING + self.batch_rows / 2) * largest_loss
+            # A sum that cancels keeps the rounding of its terms. The largest move shows their size.
+            moves[:, 1:] = (moves[:, 1:] / roots).max(axis=1, keepdims=True) * roots
+            moved = max(CONSTANTS_ROUNDING, self.batch_rows) * np.cumsum(moves, axis=0)
         return self.format.unit * (own + moved) + self.format.tiny
 
     @property
     def budgets(self) -> Array:
-        scaled = [max(SPREADS / max(1, bits), JUMP_MARGIN) * d for bits, d in self.furthest.items()]
+        scaled = [nudge.margin * distances for nudge, distances in self.furthest.items()]
         budgets = np.maximum.accumulate(np.max(scaled, axis=0)) + self.floor
         # Such as a bias before a normalisation, whose gradient is zero but for rounding: Adam
         # moves it at random, and how far depends on the framework.
-        noise = self.furthest[1] > ONLY_ROUNDING * np.cumsum(self.moves, axis=0) + self.floor
+        noise = self.furthest[LAST_BIT] > ONLY_ROUNDING * np.cumsum(self.moves, axis=0) + self.floor
         noise[:, 0] = False
         return np.where(np.maximum.accumulate(noise), np.inf, budgets)
 
@@ -97,35 +122,36 @@ class Spread:
         with np.errstate(all="ignore"):
             room, moves = 2 * self.budgets[:, 1:], self.moves[:, 1:]
             # Against the longest step so far: a run that has converged has not lost its power.
-            powerful = (room < GROSS_ERROR * np.maximum.accumulate(moves)).any(axis=1)
-            through = len(powerful) - int(np.argmax(powerful[::-1])) if powerful.any() else 0
-            return float(np.fmin.reduce(room / moves, None, initial=np.inf)), through
+            powerful = np.flatnonzero(
+                (room < GROSS_ERROR * np.maximum.accumulate(moves)).any(axis=1)
+            )
+            least = float(np.fmin.reduce(room / moves, None, initial=np.inf))
+        return least, int(powerful.max(initial=-1)) + 1
 
     def first_random_step(self) -> int | None:
         """Where the reference departs from itself at once. Last-bit differences start small."""
-        repeat = self.furthest[0]
-        if not repeat.any():
-            return None
+        repeat = self.furthest[REPEAT]
         step = int(np.argmax(repeat.any(axis=1)))
-        beyond = repeat[step] > SPREADS * self.floor[step]
+        beyond = repeat[step] > REPEAT.margin * self.floor[step]
         return step + 1 if beyond[0] or 2 * beyond[1:].sum() > len(beyond) - 1 else None
 
 
-def nudged(problem: Problem, format: Format, last_bits: int, seed: int) -> Problem:
+def nudged(problem: Problem, format: Format, nudge: Nudge, direction: int, sign: int) -> Problem:
     """Each value moved up or down at random. Integers stay, also where floats hold them."""
-    random = np.random.default_rng(seed)
+    random = np.random.default_rng([nudge.last_bits, direction])
 
-    def nudge(values: Array, keep_whole: bool = False) -> Array:
+    def moved(values: Array, size: Callable[[Array], Array | bool]) -> Array:
         if values.dtype.kind != "f" or np.finfo(values.dtype).eps > 2 * format.unit:
             return values
-        if keep_whole and (values == np.rint(values)).all():
-            return values
-        step = values * (2 * format.unit * last_bits)
-        return np.asarray(
-            values + np.where(random.integers(2, size=values.shape, dtype=bool), step, -step)
-        )
+        step = size(values) * (2 * format.unit * nudge.last_bits * sign)
+        up = random.integers(2, size=values.shape, dtype=bool)
+        return np.asarray(values + np.where(up, step, -step), values.dtype)
 
-    if not last_bits:
-        return problem
-    start = {name: nudge(values) for name, values in problem.start.items()}
-    return Problem(nudge(problem.features, True), nudge(problem.labels, True), start)
+    def of_data(values: Array) -> Array | bool:
+        return not (values == np.rint(values)).all() and values
+
+    def of_start(values: Array) -> Array:
+        return values == 0 if nudge.of_zeros else values
+
+    start = {name: moved(values, of_start) for name, values in problem.start.items()}
+    return Problem(moved(problem.features, of_data), moved(problem.labels, of_data), start)

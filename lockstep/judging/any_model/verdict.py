@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 
 from lockstep.judging.any_model.recording import Recording
-from lockstep.judging.any_model.spread import SECOND_OPINIONS, Spread
+from lockstep.judging.any_model.spread import LAST_BIT, SECOND_OPINIONS, Spread
 from lockstep.judging.audit import judge_ending, mismatch, other_shapes, require_power, wrong_value
 from lockstep.results import Divergence, Finding, TensorState, WrongValue, listing
 from lockstep.running.snapshots import differing
@@ -33,7 +33,7 @@ def judge(port: Recording, spread: Spread) -> Judgement:
     if step := spread.first_random_step():
         message = (
             f"The reference differs from itself on equal inputs at step {step}, by more than "
-            "rounding. Seed or remove its randomness (dropout, shuffling, initial values) inside train."
+            "rounding. Seed its randomness (dropout, shuffling, initial values) inside train."
         )
         return Judgement(
             replace(finding, verdict="inconclusive", message=message, agree_through_step=0)
@@ -41,7 +41,7 @@ def judge(port: Recording, spread: Spread) -> Judgement:
 
     finite = np.isfinite(base.sizes).all(axis=1)
     overflow = None if finite.all() else int(np.argmin(finite))
-    distances = np.nan_to_num(port.distances(base)[:overflow], nan=np.inf, posinf=np.inf)
+    distances = port.distances(base)[:overflow]
     shares, row = _second_opinions(distances, spread)
     power, through = spread.power()
     worst = shares.max(axis=1, initial=0)
@@ -88,19 +88,19 @@ def _second_opinions(distances: Array, spread: Spread) -> tuple[Array, int | Non
         wrong = (shares > 1).any(axis=1)
         return shares, int(np.argmax(wrong)) if wrong.any() else None
 
-    for last_bits in SECOND_OPINIONS:
+    for nudge in SECOND_OPINIONS:
         if (row := first_wrong()[1]) is None:
             break
-        spread.measure(last_bits, row + 1)
+        spread.measure(nudge, row + 1)
         if first_wrong()[1] != row:  # only then are the later steps worth their time
-            spread.measure(last_bits, len(spread.base))
+            spread.measure(nudge, len(spread.base))
     return first_wrong()
 
 
 def _wrong_step(
     finding: Finding, port: Recording, spread: Spread, distances: Array, shares: Array, row: int
 ) -> Judgement:
-    if row and not spread.furthest[1].any():
+    if row and not spread.furthest[LAST_BIT].any():
         message = (
             f"The runs part at step {row + 1}, but no tolerance could be measured: the reference "
             "does not respond to its problem. Have it read problem.features and problem.start."
@@ -115,10 +115,8 @@ def _wrong_step(
         for i in worst_first
     ]
     if shares[row, 0] > 1:
-        losses = (float(recording.losses[row]) for recording in (port, spread.base))
-        finding = wrong_value(
-            finding, Divergence(row + 1, "loss"), WrongValue("loss", *losses, float(budgets[0]))
-        )  # type: ignore[call-arg]
+        value = WrongValue("loss", finding.losses[row], float(spread.base.losses[row]), budgets[0])
+        finding = wrong_value(finding, Divergence(row + 1, "loss"), value)
         return Judgement(finding, shares, None, "forward pass", tensors)
     wrong = listing(tensor.name for tensor in tensors if tensor.wrong)
     right = listing(tensor.name for tensor in tensors if not tensor.wrong) or "none"

@@ -175,4 +175,4 @@ def _spanned(values: tuple[Array, ...], true: Bounded) -> Bounded:
     """Where only some of the range gives a finite value, anything is allowed."""
     finite = np.isfinite(values)
     spanned = between(*values).plus(Bounded(0 * true.error, true.error))
-    return spanned.where(finite.any(axis=0) & ~finite.all(axis=0), true.value, np.inf)
+    return spanned.where(finite.sum(axis=0) % len(values) > 0, true.value, np.inf)

@@ -35,12 +35,20 @@ def mean_of_means(recipe: Recipe, format: Format) -> Iterator[Form]:
 def worker_scaling(recipe: Recipe, format: Format) -> Iterator[Form]:
     """Sums the workers' mean gradients, or divides by their number twice."""
     workers = recipe.workers
-    divisors = {"summed": lambda n: n / workers, "divided twice": lambda n: n * workers}
-    for detail, divisor in divisors.items() if workers > 1 else ():
-        for weights in None, *(partial(_shard_means, deal, workers) for deal in DEALS):
-            for penalty in {1.0, 1 / divisor(1)}:  # each worker may add the penalty itself
-                factor = partial(np.full_like, fill_value=penalty)
-                yield fixed(detail, divisor=divisor, row_weights=weights, penalty_factor=factor)
+
+    def form(detail: str, scale: float, penalty: float, deal: Deal | None) -> Form:
+        return fixed(
+            detail,
+            divisor=lambda sizes: sizes / scale,
+            penalty_factor=lambda sizes: penalty,
+            row_weights=deal and partial(_shard_means, deal, workers),
+        )
+
+    for detail, scale in [("summed", workers), ("divided twice", 1 / workers)] * (workers > 1):
+        for deal in None, *DEALS:
+            yield form(detail, scale, 1, deal)
+            if recipe.l2:  # each worker may add the penalty itself
+                yield form(detail, scale, scale, deal)
 
 
 @cause("padded-shards", fix="Let the shards be unequal. DistributedSampler pads them by default.")

@@ -118,6 +118,6 @@ def _source(backend: str) -> Markup:
     spec = find_spec(f"impl_{backend}")
     assert spec
     text = Path(str(spec.origin)).with_name("model.py").read_text(encoding="utf-8")
-    return Markup(
-        highlight(text, PythonLexer(), HtmlFormatter(nowrap=True, noclasses=True, style="xcode"))
-    )
+    formatter = HtmlFormatter(nowrap=True, noclasses=True, style="friendly")
+    lines = highlight(text, PythonLexer(), formatter).splitlines()
+    return Markup("".join(f"<span>{line}</span>" for line in lines))  # so that each can hang

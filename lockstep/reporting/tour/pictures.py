@@ -34,7 +34,7 @@ def pictures(facts: Facts, parabola: Array, bowl: Array) -> dict[str, Figure]:
     paths = {name: facts.path(facts.training, name) for name in facts.training.runs}
     path, steps = paths["numpy"], np.arange(len(paths["numpy"]))
     losses, errors, *_ = figures(facts.training)
-    asked = dots(*QUERIES.T, "asked", color=INK, symbol="star", size=14)
+    asked = dots(QUERIES[:, 0], QUERIES[:, 1], "asked", color=INK, symbol="star", size=14)
     given = [
         plane.heat(GIVEN),
         plane.boundary(GIVEN, "p = 0.5", {"color": INK, "width": 2}),
@@ -139,7 +139,7 @@ def _bowl(path: Array) -> Figure:
         "colorscale": BLUES,
     }
     contours |= {"showscale": False, "line": {"color": "white"}, "hoverinfo": "skip"}
-    moving = {step: [_trail(*path.T, step)] for step in range(len(path))}
+    moving = {step: [_trail(path[:, 0], path[:, 1], step)] for step in range(len(path))}
     square: dict[str, Any] = {"range": [-4, 4], "constrain": "domain"}
     layout = axes("x₁", "x₂", square, square | {"scaleanchor": "x"})
     return animated(
@@ -203,12 +203,12 @@ def _surface(facts: Facts, result: Result, caption: str) -> Figure:
         marker={"size": 4, "color": RED},
     )
     scene: Json = {
-        f"{axis}axis": {"title": {"text": title}}
+        f"{axis}axis": {"title": {"text": title}, "nticks": 4}
         for axis, title in zip("xyz", ("w₁", "w₂", "loss"), strict=True)
     }
     scene |= {
-        "camera": {"eye": {"x": 1.6, "y": -1.3, "z": 0.9}, "center": {"z": -0.15}},
+        "camera": {"eye": {"x": 1.75, "y": -1.45, "z": 1.0}, "center": {"z": -0.15}},
         "dragmode": "turntable",
     }
     scene |= {"aspectmode": "manual", "aspectratio": {"x": 1, "y": 1, "z": 0.7}}
-    return Figure(caption, [surface, trail], axes("", "", scene=scene), height=460)
+    return Figure(caption, [surface, trail], axes("", "", scene=scene), height=400)
