@@ -29,9 +29,10 @@ from lockstep_spec import Problem, Recipe
 
 def setup():
     random, width = np.random.default_rng(0), int(os.environ["WIDTH"])
-    start = {"a": random.normal(size=(width, width)) / width**0.5, "b": random.normal(size=(width, 10)) / width**0.5}
+    shapes = {"a": (width, width), "b": (width, 10)}
+    start = {k: random.standard_normal(s, "float32") / width**0.5 for k, s in shapes.items()}
     x, y = random.normal(size=(256, width)).astype("float32"), random.integers(10, size=256)
-    return Problem(x, y, {k: v.astype("float32") for k, v in start.items()}), Recipe(0.01, 1000, "float32")
+    return Problem(x, y, start), Recipe(0.01, 1000, "float32")
 
 def train(problem, recipe):
     p = {name: torch.tensor(value, requires_grad=True) for name, value in problem.start.items()}

@@ -1,4 +1,4 @@
-"""Causes are confirmed, never guessed. Most ports here were written without sight of the harness."""
+"""Causes are confirmed, never guessed. Most of these ports were written blind."""
 
 from dataclasses import replace
 from functools import partial

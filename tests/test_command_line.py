@@ -136,7 +136,8 @@ def test_pytest_plugin(pytester):
         import dataclasses, impl_numpy
 
         def slow(problem, recipe):
-            yield from impl_numpy.train(problem, dataclasses.replace(recipe, learning_rate=recipe.learning_rate / 2))
+            halved = dataclasses.replace(recipe, learning_rate=recipe.learning_rate / 2)
+            yield from impl_numpy.train(problem, halved)
 
         def test_right(assert_parity):
             assert_parity(impl_numpy.train, optimizer="adam")

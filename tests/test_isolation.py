@@ -68,7 +68,8 @@ def test_broken_contract_is_explained(write, body):
 
 
 def test_printing_does_not_disturb_json(run, write):
-    port = f"{HEAD}    os.write(1, b'{{')\n    import impl_numpy\n    yield from impl_numpy.train(problem, recipe)"
+    lines = "os.write(1, b'{')", "import impl_numpy", "yield from impl_numpy.train(problem, recipe)"
+    port = HEAD + "".join(f"    {line}\n" for line in lines)
     assert run("check", write("port.py", port), "--json").json["verdict"] == "match"
 
 

@@ -45,6 +45,7 @@ FORMS = {
     "no header": BODY,
     "title and no header": "Sales\n" + BODY,
     "letter case": CLEAN.replace("Bath,25,yes", "BATH,25,Yes"),
+    "another spelling": CLEAN.replace("Bath,25", "Ｂath.,25"),
     "index column": "".join(
         f"{i - 1 if i else ''},{line}\n" for i, line in enumerate(CLEAN.splitlines())
     ),
@@ -119,6 +120,9 @@ def test_the_later_label_is_positive(write, pair):
         (CLEAN.replace("Ayr", '"Ayr\nnorth"') + "x,Ayr,1,no\n", "line 8, column 'size'"),
         ("x,y\noops,no\n1,yes\n2,no\n3,no\n", "line 2, column 'x'"),
         ("x;y\n1,234;0\n2,500;1\n", "--decimal"),
+        ("x;y\n1.787;0\n25;1\n", "--decimal"),
+        ("a,b,y\n-,-,flag\n1,2,0\n2,1,1\n", "line 2, column 'a'"),
+        ("1,,0\n2,,1\n", "line 1, column 'column2'"),
         ("x,y\n$5,0\n$5,1\n$7,1\n", "line 2, column 'x'"),
         ("id,y\n" + "".join(f"n{i},{i % 2}\n" for i in range(9)), "'id' is text with 9 different"),
         ("x,x,y\n1,2,0\n2,1,1\n", "Several columns are named 'x'"),

@@ -104,7 +104,7 @@ def _fit(dataset: Dataset, options: Options, engine: Engine) -> Fit:
             means = means + scaling.centre(features, engine.total) * spreads
             optimum = _converge(surface, options.recipe(), engine)
 
-        # The same model in the data's units: w / spread, and b less the sum of those times the means.
+        # The same model in the data's units: w / spread, and b − means·w / spread.
         def in_units(values: Array) -> Array:
             weights = (values[:-1].T / spreads).T
             return np.concatenate([weights, [values[-1] - means @ weights]])

@@ -14,7 +14,7 @@ from lockstep_spec import Array, InputError
 
 @dataclass
 class Categories:
-    """A text column. Cells that differ only in letter case or spacing are one level."""
+    """A text column. Cells with the same `folded` form are one level."""
 
     levels: dict[str, str] = field(default_factory=dict)
     """Each level's folded form, and the first of its spellings in sorted order."""

@@ -9,7 +9,14 @@ from typing import IO
 import numpy as np
 import polars as pl
 
-from lockstep.data.layout import Layout, find_layout, find_separator, records, sample
+from lockstep.data.layout import (
+    Layout,
+    find_layout,
+    find_separator,
+    records,
+    require_plain_points,
+    sample,
+)
 from lockstep.data.table import MAX_FILE_BYTES, Chunk, Table, chunk_of, table_of
 from lockstep_spec import InputError
 
@@ -39,6 +46,8 @@ def read_delimited(text: IO[str], header: bool | None, decimal: str | None) -> T
             yield chunk
 
     table = table_of(layout, chunks)
+    if not (decimal or table.decimal):
+        require_plain_points(layout.body, separator)
     return table
 
 

@@ -24,6 +24,7 @@ NUMBER_LIKE = re.compile(
     r"([ed][+\-]?\d+)?\s?[%$€£)\-]?|[+\-]?(inf|infinity|nan)(\(\w*\))?",
     re.IGNORECASE,
 )
+GROUPED = re.compile(r"[+\-−]?[1-9]\d{0,2}([.,])\d{3}(\1\d{3})*")
 
 
 @dataclass(frozen=True)
@@ -101,7 +102,11 @@ def find_layout(rows: list[Record], header: bool | None) -> Layout:
 
     first = next((i for i, (_, cells) in enumerate(rows) if is_data(cells)), len(rows))
     headers = [i for i in range(first) if is_wide(rows[i][1])]
-    at = headers[-1 if any(numeric) else 0] if headers else None
+    # The last row of words above the data, unless it repeats itself as a row of units does.
+    distinct = [
+        i for i in headers if len(set(filter(None, rows[i][1]))) == sum(map(bool, rows[i][1]))
+    ]
+    at = (distinct or headers)[-1 if any(numeric) else 0] if headers else None
     if at is None and first < len(rows) and (header or _counts_columns(rows[first][1], later)):
         at = first
     if header is False or at is None:
@@ -116,7 +121,8 @@ def _layout(header: list[str] | None, body: list[Record], titles: list[Record]) 
     used = Counter(i for _, cells in body for i, cell in enumerate(cells) if cell)
     if header is None:
         width = Counter(len(cells) for _, cells in body).most_common(1)[0][0]
-        return Layout(None, sorted(i for i in used if i < width), body, [n for n, _ in titles])
+        columns = list(range(min(used), max(i for i in used if i < width) + 1))
+        return Layout(None, columns, body, [line for line, _ in titles])
     # numpy.savetxt puts "# " before its header.
     header = header[1:] if header[0] == "#" and len(header) > len(body[0][1]) else header
     header = [header[0].removeprefix("# "), *header[1:]]
@@ -143,10 +149,23 @@ def find_decimal(body: list[Record]) -> str | None:
     votes: Counter[str] = Counter()
     for cell in (cell for _, cells in body for cell in cells[:200]):
         mark = re.search(r"([.,])\d+([eE][+\-]?\d+)?$", cell)
-        grouped = re.fullmatch(r"[+\-−]?[1-9]\d{0,2}([.,])\d{3}(\1\d{3})*", cell)
-        if mark and not grouped and is_number_like(cell):
+        if mark and not GROUPED.fullmatch(cell) and is_number_like(cell):
             votes[mark[1]] += 1
     return votes.most_common(1)[0][0] if votes else None
+
+
+def require_plain_points(body: list[Record], separator: str) -> None:
+    """Where no number shows the decimal mark, 1.787 may be a European spreadsheet's 1787."""
+    for line, cells in body if separator in ";\t" else ():
+        for at, cell in enumerate(cells):
+            if "." in cell and GROUPED.fullmatch(cell):
+                column = (row[at] for _, row in body if at < len(row))
+                if separator == ";" or any(own.isdecimal() for own in column):
+                    raise InputError(
+                        f"line {line}: {cell} may have a decimal point or a thousands point. Say "
+                        "which mark is the decimal one, with --decimal . or --decimal ,"
+                    )
+                return
 
 
 def is_missing(cell: str) -> bool:

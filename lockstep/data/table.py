@@ -1,5 +1,6 @@
 """A table from any source, read a chunk at a time so that only the numbers are ever held whole."""
 
+import unicodedata
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from difflib import get_close_matches
@@ -111,4 +112,5 @@ def require_size(rows: int, columns: int) -> None:
 
 
 def folded(text: str) -> str:
-    return " ".join(text.split()).lower()
+    """The same for spellings that differ in case, spacing, Unicode form or a closing full stop."""
+    return " ".join(unicodedata.normalize("NFKC", text).split()).lower().removesuffix(".")

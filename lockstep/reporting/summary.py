@@ -170,7 +170,7 @@ def _strength(result: Result) -> list[tuple[str, str]]:
 
 
 def _losses(runs: dict[str, Finding], wrong: int | None) -> Grid:
-    """All steps of a short run. Of a long one the ends, and the steps around the first wrong one."""
+    """All steps of a short run. Of a long one the ends, and those near the first wrong one."""
     steps = max(len(run.losses) for run in runs.values())
     near = range(wrong - 1, wrong + 2) if wrong else ()
     ends = (
