@@ -10,6 +10,7 @@ from sklearn.linear_model import LogisticRegression
 
 import lockstep
 from lockstep import InputError
+from lockstep.cases import generated
 from lockstep.fitting import newton
 
 
@@ -75,6 +76,16 @@ def test_separable_data_has_no_fit(table, tmp_path, rows, dtype):
     assert not model.exists()
     assert lockstep.train(data, l2=1e-3, dtype=dtype).converged
     assert not lockstep.train(data, lr=1e4, epochs=200, standardize=True).converged
+
+
+@pytest.mark.parametrize("rare", [[], [1, 2], [0, 8]], ids=["common", "unsampled", "sampled"])
+def test_tall_data_starts_from_a_sample(rare):
+    problem = generated(100_000, 2, "float64")
+    features, labels = problem.features, problem.labels
+    if rare:
+        features[:, 1], labels[rare] = np.isin(np.arange(100_000), rare), [0, 1]
+    expected = sm.Logit(labels, sm.add_constant(features)).fit(disp=False, tol=1e-12)
+    assert parameters(lockstep.train(problem)) == pytest.approx(expected.params, rel=1e-8)
 
 
 def test_collinear_columns_are_named(table):

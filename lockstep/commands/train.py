@@ -146,7 +146,7 @@ def _converge(surface: Surface, recipe: Recipe, engine: Engine) -> Optimum:
             f"{len(surface.names):,} features are past the limit of {newton.MAX_FEATURES:,} for a "
             "fit to convergence. Give a recipe, such as --optimizer adam --epochs 200."
         )
-    sizes = np.diag(surface.gram)
+    sizes = surface.total(np.einsum("ij,ij->j", surface.features, surface.features))
     limits = np.finfo(recipe.dtype)
     if not (in_range := (limits.tiny < sizes) & (sizes < limits.max)).all():
         name = surface.names[int(np.argmin(in_range))]
@@ -157,7 +157,7 @@ def _converge(surface: Surface, recipe: Recipe, engine: Engine) -> Optimum:
         if recipe.dtype != "float64" and not recipe.l2:
             # In float32 the gradient vanishes long before separable data shows itself.
             newton.minimise(surface, surface.sums, "float64")
-        problem = problem_of(surface.features, surface.labels, np.zeros(len(sizes)), recipe.dtype)
+        problem = problem_of(surface.features, surface.labels, np.zeros(len(sizes) + 1), recipe.dtype)
         return newton.minimise(surface, engine.bind(problem, recipe, surface.n_rows), recipe.dtype)
 
 

@@ -1,5 +1,7 @@
 """From a table's cells to numbers and categories. No row vanishes unreported."""
 
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -64,7 +66,7 @@ def read_cells(
     categories = {i: Categories() for i in wanted if i in text}
     values, targets, lines, dropped, empty = np.empty((0, len(features))), [], [], [], 0
 
-    for chunk in table.chunks({i for i in wanted if i not in text}):
+    for chunk in _read_ahead(table.chunks({i for i in wanted if i not in text})):
         columns = chunk.cells.get_columns()
         block = pl.DataFrame({
             str(i): categories[i].encode(_text(columns[i])) if i in text
@@ -96,6 +98,15 @@ def read_cells(
             f"{table.line_word} {listing(map(str, dropped), 5)}."
         )
     return Cells(values, np.concatenate(targets), categories, np.concatenate(lines), notes)
+
+
+def _read_ahead(chunks: Iterator[Chunk]) -> Iterator[Chunk]:
+    """Parse the next chunk while this one is stored."""
+    with ThreadPoolExecutor(1) as reader:
+        pending = reader.submit(next, chunks, None)
+        while chunk := pending.result():
+            pending = reader.submit(next, chunks, None)
+            yield chunk
 
 
 def to_numbers(cells: pl.Series, decimal: str | None) -> pl.Series:

@@ -1,17 +1,10 @@
-"""Centring and scaling features in place, a cache-sized block at a time."""
+"""Centring and scaling features in place."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import numpy as np
 
 from lockstep_spec import Array, InputError
-
-BLOCK_VALUES = 1 << 16
-
-
-def blocks(features: Array) -> Iterator[slice]:
-    size = max(512, BLOCK_VALUES // max(1, features.shape[1]))
-    return (slice(first, first + size) for first in range(0, len(features), size))
 
 
 def centre(features: Array, total: Callable[[Array], Array] = lambda own: own) -> Array:

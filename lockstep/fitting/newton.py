@@ -5,20 +5,22 @@ the columns' scales, so there is no rate to choose, and its last step proves con
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from impl_numpy import model
-from lockstep.data.scaling import blocks
 from lockstep.results import listing
 from lockstep_spec import Array, InputError
 
 MAX_FEATURES = 5000
+BLOCK_VALUES = 1 << 16
+SAMPLE_ROWS_PER_FEATURE = 1000
 MAX_ITERATIONS = 200
 MAX_HALVINGS = 50
-TOLERANCES = {"float64": 1e-7, "float32": 1e-5}
+TOLERANCES = {"float64": 1e-6, "float32": 1e-5}
 """The fit has converged when the next step would move no logit by this share of 1 + |z|."""
 FLAT = 1e-12  # a gain in mean log-likelihood that float64 can just resolve
 COLLINEAR = 1e-13  # of the largest eigenvalue of the features' correlations
@@ -66,7 +68,8 @@ class Surface:
         """Σ weight·x·xᵀ, with a 1 appended to each row x."""
         d = len(self.names)
         moments = np.zeros((d + 1, d + 1))
-        for rows in blocks(self.features):
+        size = max(512, BLOCK_VALUES // d)
+        for rows in (slice(first, first + size) for first in range(0, len(self.labels), size)):
             block = self.features[rows]
             roots = np.ones(len(block)) if weights is None else np.sqrt(weights[rows])
             block = block if weights is None else block * roots[:, None]
@@ -88,8 +91,9 @@ class Optimum:
 
 
 def minimise(surface: Surface, sums: Callable[[Array], Array], dtype: str) -> Optimum:
-    """Descend from zero. Raises where the data has no single finite optimum."""
-    if not surface.l2:
+    """Find the optimum. Raises where the data has no single finite one."""
+    start = _sample_optimum(surface)
+    if start is None and not surface.l2:
         _require_independent(surface)
     tolerance = TOLERANCES[dtype]
 
@@ -97,8 +101,10 @@ def minimise(surface: Surface, sums: Callable[[Array], Array], dtype: str) -> Op
         totals, decay = sums(parameters), surface.penalty * parameters
         return totals[0] + decay @ parameters / 2, totals[1:] + decay
 
-    parameters, logits = np.zeros(len(surface.names) + 1), np.zeros(len(surface.labels))
-    (loss, gradient), curvature = evaluate(parameters), surface.curvature(None)
+    parameters = np.zeros(len(surface.names) + 1) if start is None else start
+    logits = surface.logits(parameters)
+    loss, gradient = evaluate(parameters)
+    curvature = surface.curvature(None if start is None else logits)
     losses, last_movement = [], np.inf
     for _ in range(MAX_ITERATIONS):
         losses.append(float(loss / surface.n_rows))
@@ -128,6 +134,20 @@ def minimise(surface: Surface, sums: Callable[[Array], Array], dtype: str) -> Op
     return Optimum(parameters, curvature, False, losses)
 
 
+def _sample_optimum(surface: Surface) -> Array | None:
+    """A start for tall data. Where a sample has a single optimum, so does the whole."""
+    stride = surface.n_rows // (SAMPLE_ROWS_PER_FEATURE * (len(surface.names) + 10))
+    if stride < 4:
+        return None
+    features, labels = surface.features[::stride].copy(), surface.labels[::stride].copy()
+    n_rows = int(surface.total(np.array([len(labels)]))[0])
+    sample = replace(surface, features=features, labels=labels, n_rows=n_rows)
+    with suppress(InputError):  # a rare level, say, may be missing from the sample
+        if (found := minimise(sample, sample.sums, "float64")).converged:
+            return found.parameters
+    return None
+
+
 def assess(surface: Surface, parameters: Array, dtype: str, losses: list[float]) -> Optimum:
     """Whether parameters that were reached in another way are the optimum."""
     if len(surface.names) > MAX_FEATURES:
@@ -154,10 +174,12 @@ def solve(curvature: Array, right: Array) -> Array:
 
 
 def _require_independent(surface: Surface) -> None:
-    gram = surface.gram[:-1, :-1]
-    spread = np.sqrt(np.diag(gram))
+    sums = surface.gram[-1, :-1]  # zero but for rounding, unless this is a sample
+    gram = surface.gram[:-1, :-1] - np.outer(sums, sums) / surface.n_rows
+    spread = np.sqrt(np.diag(surface.gram)[:-1])
+    spread[spread == 0] = 1
     values, vectors = np.linalg.eigh(gram / np.outer(spread, spread))
-    if (null := values < COLLINEAR * values[-1]).any():
+    if (null := values <= COLLINEAR * max(1, values[-1])).any():
         involved = np.hypot.reduce(vectors[:, null], axis=1) > 1e-4
         names = [name for name, is_in in zip(surface.names, involved, strict=True) if is_in]
         few_rows = " There are too few rows for so many features." * (surface.n_rows <= len(gram))
