@@ -8,6 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 
 from benchmarks.processes import python, side_by_side
@@ -34,15 +35,17 @@ pl.DataFrame({"probability": p, "class": (p >= 0.5).astype(int)}).write_csv(sys.
 """
 
 
-def measure(n_rows: int, folder: Path) -> None:
+def measure(n_rows: int, scaled: bool, folder: Path) -> None:
     data, model, peer, out = (
         folder / name for name in ("data.csv", "model.json", "peer.pickle", "out")
     )
     problem = generated(n_rows, FEATURES, "float32")
-    table = pl.DataFrame(problem.features).with_columns(y=problem.labels.astype(int))
+    units = np.float32(1) if scaled else np.logspace(-1, 2, FEATURES, dtype=np.float32)
+    table = pl.DataFrame(problem.features * units).with_columns(y=problem.labels.astype(int))
     table.write_csv(data, float_precision=6)
     del problem, table
-    print(f"\n{n_rows:,} rows: a file of {data.stat().st_size / 1e6:,.1f} MB")
+    kind = "standardised" if scaled else "scales from 0.1 to 100"
+    print(f"\n{n_rows:,} rows, {kind}: a file of {data.stat().st_size / 1e6:,.1f} MB")
     train = ["-m", "lockstep", "train", data, "-o", model]
     side_by_side(
         {
@@ -65,5 +68,6 @@ def measure(n_rows: int, folder: Path) -> None:
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        for rows in sys.argv[1:] or (400, 1_000_000):
-            measure(int(rows), Path(scratch))
+        sizes = [(400, False), (1_000_000, False), (1_000_000, True)]
+        for rows, scaled in [(int(rows), True) for rows in sys.argv[1:]] or sizes:
+            measure(rows, scaled, Path(scratch))

@@ -20,7 +20,7 @@ from numba.extending import intrinsic, overload
 from lockstep_spec import Array
 
 ANY_ORDER = {"reassoc", "contract"}
-BLOCK_BYTES = 16 << 10
+BLOCK_BYTES = 8 << 10
 PREFETCH_BYTES = 4096
 MOST_BLOCK_ROWS = 256  # factors of at most 2 each, whose product must stay finite in float64
 
@@ -140,7 +140,7 @@ def sweep(
 def sums(features: Array, labels: Array, weights: Array, bias: Any, is_squared: bool) -> Array:
     """The summed loss, then the summed gradient for the weights and the bias, in one array."""
     n, d = features.shape
-    block = min(MOST_BLOCK_ROWS, max(8, BLOCK_BYTES // (4 * d * features.itemsize) * 4))
+    block = min(MOST_BLOCK_ROWS, max(4, BLOCK_BYTES // (4 * d * features.itemsize) * 4))
     z, slopes = np.zeros(block, labels.dtype), np.zeros(block, labels.dtype)
     gradient, flat = np.zeros(d, labels.dtype), features.reshape(-1)
     loss = bias_gradient = 0.0

@@ -24,7 +24,7 @@ def sums(features: Tensor, labels: Tensor, weights: Tensor, bias: Tensor, loss: 
     n, d = features.shape
     shape = (
         BLOCKS_PER_THREAD * torch.get_num_threads(),
-        max(16, BLOCK_BYTES // (d * weights.itemsize)),
+        max(32, BLOCK_BYTES // (d * weights.itemsize)),
     )
     size = shape[0] * shape[1]
     blocked = n // size * size if features.is_cpu and d >= WIDE else 0

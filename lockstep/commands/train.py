@@ -157,7 +157,9 @@ def _converge(surface: Surface, recipe: Recipe, engine: Engine) -> Optimum:
         if recipe.dtype != "float64" and not recipe.l2:
             # In float32 the gradient vanishes long before separable data shows itself.
             newton.minimise(surface, surface.sums, "float64")
-        problem = problem_of(surface.features, surface.labels, np.zeros(len(sizes) + 1), recipe.dtype)
+        problem = problem_of(
+            surface.features, surface.labels, np.zeros(len(sizes) + 1), recipe.dtype
+        )
         return newton.minimise(surface, engine.bind(problem, recipe, surface.n_rows), recipe.dtype)
 
 
