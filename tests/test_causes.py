@@ -10,8 +10,9 @@ import impl_numpy
 from benchmarks import spellings
 from benchmarks.blind import correct, faulty
 from benchmarks.scoreboard import EQUAL_ARITHMETIC
+from impl_numpy.optimizer import adam
 from lockstep import Recipe
-from lockstep.cases import suite
+from lockstep.cases import Case, generated, suite
 from lockstep.judging.causes.catalogue import CAUSES, manual
 
 RECIPES = [
@@ -61,6 +62,21 @@ def test_equal_arithmetic_is_listed_most_specific_first(judged):
         return spellings.rate_off(problem, recipe, len(problem.labels) - 1)
 
     assert [d.id for d in judged(summed, suite(Recipe()))[1]] == ["sum-not-mean", "learning-rate"]
+
+
+def test_adam_counting_epochs_on_a_users_data(judged):
+    def train(problem, recipe):
+        theta, n_rows = np.append(*problem.start.values()), len(problem.labels)
+        update, sum_rows = adam(theta, recipe.learning_rate), impl_numpy.bind(problem, recipe)
+        for step, rows in enumerate(recipe.batches(n_rows)):
+            means = np.hstack(sum_rows(rows, theta[:-1], theta[-1])) / len(rows)
+            update(means[1:], 1 + step * recipe.epochs // recipe.steps(n_rows))
+            yield means[0], {"weights": theta[:-1], "bias": theta[-1]}
+
+    case = Case(
+        "data", generated(2000, 5, "float64"), Recipe(0.1, optimizer="adam", batch_size=300)
+    )
+    assert [d.id for d in judged(train, [case])[1]] == ["adam-bias-correction"]
 
 
 def test_two_mistakes_at_once(judged):

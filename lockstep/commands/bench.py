@@ -60,8 +60,8 @@ def bench(
     Both modes, both dtypes and each device at hand are timed, unless an option names one. The
     other keywords are the command's options: see `lockstep.options.Options`.
     """
-    settings, names = Options.of(options), backend_names(backends)
-    settings.sides(names)
+    settings = Options.of(options)
+    names = backend_names(backends, settings)
     protect([data], [report])
     dataset = load(generated(*GENERATED_SHAPE, "float64") if data is None else data, settings)
     dataset = replace(dataset, source="generated") if data is None else dataset

@@ -32,7 +32,8 @@ def compare(
     `data` is a path, a table or a `Problem`; without it, the 17-point example is trained. The
     other keywords are the command's options: see `lockstep.options.Options`.
     """
-    settings, names = Options.of(options), backend_names(backends)
+    settings = Options.of(options)
+    names = backend_names(backends, settings)
     pythons, devices = settings.sides(names)
     protect([data], [report])
     case, dataset = chosen_case(data, settings)

@@ -29,7 +29,8 @@ def predict(
     `model` is a model file or what `train` returned. Columns are matched by name. The other
     keywords are the command's options: see `lockstep.options.Options`.
     """
-    settings, backend = Options.of(options), backend_names([backend])[0]
+    settings = Options.of(options)
+    backend_names([backend], settings)
     protect([model, data], [output])
     fitted = model.model if isinstance(model, Fit) else Model.load(model)
     encoding, weights, bias = fitted.encoding, fitted.parameters[:-1], fitted.parameters[-1:]

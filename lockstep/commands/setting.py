@@ -15,12 +15,16 @@ from lockstep_spec import InputError, Recipe
 from lockstep_spec.recipe import require_choice
 
 
-def backend_names(backends: str | Sequence[str]) -> list[str]:
+def backend_names(backends: str | Sequence[str], options: Options) -> list[str]:
     names = list(dict.fromkeys(listed(backends)))
     if not names:
         raise InputError(f"--backends needs at least one of {', '.join(BACKENDS)}.")
     for name in names:
         require_choice("A backend", name, BACKENDS)
+    # Beside a framework, NumPy stays on the CPU as the reference. Alone, it cannot honour gpu.
+    own = options.sides(names)[1].get("numpy")
+    if own == "gpu" or (names == ["numpy"] and (own or options.recipe().device) == "gpu"):
+        raise InputError("NumPy has no GPU. Choose the backend torch or tf, or --device cpu.")
     return names
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from lockstep.commands.setting import backend_names
 from lockstep.files import PathLike, writing
+from lockstep.options import Options, listed
 from lockstep.reporting.summary import Summary, summarise
 from lockstep.reporting.tour.facts import gather
 from lockstep.reporting.tour.page import render
@@ -22,7 +23,7 @@ class Tour(Shown):
 
 def tour(output: PathLike = "tour.html", *, backends: str | Sequence[str] = BACKENDS) -> Tour:
     """Write the page. A framework that is not installed is marked as absent in it."""
-    facts = gather(backend_names(["numpy", *backend_names(backends)]))
+    facts = gather(backend_names(["numpy", *listed(backends)], Options()))
     for result in facts.training, facts.squared:
         if result.verdict == "error":
             raise WorkerError(result.message)

@@ -39,7 +39,8 @@ def train(
     Any of `lr`, `epochs`, `optimizer` and `batch_size` makes it follow that recipe instead. The
     other keywords are the command's options: see `lockstep.options.Options`.
     """
-    settings, backend = Options.of(options), backend_names([backend])[0]
+    settings = Options.of(options)
+    backend_names([backend], settings)
     parts = Parts.of(data)
     protect([*parts.paths] if parts else [data], [output, report])
     with engine_for(backend, settings, may_cluster=True) as engine:

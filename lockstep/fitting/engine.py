@@ -133,8 +133,6 @@ def engine_for(backend: str, options: Options, may_cluster: bool = False) -> Ite
     launcher = _cluster_backend(backend) if may_cluster else None
     if launcher not in (None, backend):
         raise InputError(f"Under this cluster launcher, use --backend {launcher}.")
-    if backend == "numpy" and devices.get(backend, options.recipe().device) == "gpu":
-        raise InputError("NumPy has no GPU. Use --backend torch or --backend tf.")
     if (options.workers or 1) > 1 and (backend == "numpy" or launcher):
         raise InputError("--workers is for --backend torch or tf, on one machine with no launcher.")
     limit = options.timeout or CLUSTER_TIMEOUT_SECONDS if launcher else options.time_limit()

@@ -5,7 +5,7 @@ Because each step starts afresh, errors do not compound. A `Replay` says how a s
 """
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice
 
@@ -20,6 +20,7 @@ from lockstep.judging.sums import EXTRA_OPERATIONS, Narrowing, Summing, sums
 from lockstep_spec import MOMENTUM, Array, Recipe, Rows, Trace, count
 
 UPDATE_OPERATIONS = 3  # on a parameter itself: a cast or a decay, the subtraction, one to spare
+OPENING_STEPS = 4
 
 Batches = Callable[[Recipe, int], Iterable[Rows]]
 
@@ -46,6 +47,13 @@ class Evidence:
     def before(self) -> Bounded:
         first = self.case.start, np.zeros_like(self.case.start)
         return Bounded(*(np.vstack(pair)[:-1] for pair in zip(first, self.after, strict=True)))
+
+    @cached_property
+    def opening(self) -> "Evidence":
+        """The first few steps alone."""
+        return Evidence(
+            replace(self.case, first_steps=OPENING_STEPS), self.trace.head(OPENING_STEPS)
+        )
 
     def true_sums(self, format: Format) -> Bounded:
         """Most mistakes lie after the pass over the data, so the true pass is made only once."""

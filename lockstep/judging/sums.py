@@ -20,6 +20,7 @@ from lockstep_spec.recipe import indices
 
 BLOCK_VALUES = 1 << 15  # rows × steps at a time, so that the temporaries stay in cache
 GATHERED_VALUES = 1 << 19  # rows × features at a time
+SHARED_VALUES = 2000  # rows × features from which a batch that recurs gets its own product
 STEPS_AT_ONCE = 256
 EXTRA_OPERATIONS = 4  # around a sum: casting an input, a product, scaling, and one to spare
 
@@ -64,7 +65,7 @@ def sums(problem: Problem, batches: Iterable[Rows], points: Bounded, how: Summin
     """A row per step: the summed loss, then the summed gradient for the weights and the bias."""
     steps, parameters = points.value.shape
     totals = np.zeros((2, steps, 1 + parameters))
-    for numbers, rows in _groups(islice(batches, steps), parameters):
+    for numbers, rows in _groups(islice(batches, steps), len(problem.labels), parameters):
         # Arrays below are (groups, rows, steps): one group for a full batch, else one step each.
         at = Bounded(*(np.swapaxes(part[numbers], 1, 2) for part in points))
         size = count(rows) if isinstance(rows, slice) else rows.shape[1]
@@ -76,7 +77,7 @@ def sums(problem: Problem, batches: Iterable[Rows], points: Bounded, how: Summin
     return Bounded(*totals)
 
 
-def _groups(batches: Iterable[Rows], parameters: int) -> Iterator[tuple[Array, Rows]]:
+def _groups(batches: Iterable[Rows], n_rows: int, parameters: int) -> Iterator[tuple[Array, Rows]]:
     """Step numbers (groups, steps) with their rows: one slice, or indices (groups, rows)."""
     same_rows: dict[tuple[int, int], list[int]] = defaultdict(list)
     same_size: dict[int, list[tuple[int, Array]]] = defaultdict(list)
@@ -87,7 +88,7 @@ def _groups(batches: Iterable[Rows], parameters: int) -> Iterator[tuple[Array, R
 
     for number, rows in enumerate(batches):
         size = count(rows)
-        if isinstance(rows, slice) and size * parameters >= STEPS_AT_ONCE:
+        if isinstance(rows, slice) and (size == n_rows or size * parameters >= SHARED_VALUES):
             same_rows[rows.start, rows.stop].append(number)
             continue
         same_size[size].append((number, indices(rows)))

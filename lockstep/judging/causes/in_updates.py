@@ -205,11 +205,20 @@ def adam_bias_correction(recipe: Recipe, format: Format) -> Iterator[Form]:
         "the counter stays at 1": lambda t: (t**0, t**0),
         "the counter starts at 2": lambda t: (t + 1, t + 1),
         "the counter lags by one": lambda t: (np.maximum(t - 1, 1),) * 2,
-        "the counter counts epochs": lambda t: (np.ceil(t * recipe.epochs / len(t)),) * 2,
     }
+
+    def by_epoch(plain: Bounded, evidence: Evidence) -> Bounded:
+        own = evidence.case.recipe
+        rate, per_epoch = own.learning_rate, own.steps(evidence.case.n_rows) / own.epochs
+        step = directions.adam(
+            plain.times(1 / rate), format, counter=lambda t: (np.ceil(t / per_epoch),) * 2
+        )
+        return step.times(rate)
+
     if recipe.optimizer == "adam":
         for detail, counter in counters.items():
             yield fixed(detail, direction=partial(directions.adam, counter=counter))
+        yield fixed("the counter counts epochs", direction=directions.sgd, updates=by_epoch)
 
 
 @cause("last-batch", fix="Keep the short last batch, and divide it by its own number of rows.")

@@ -12,7 +12,7 @@ from lockstep.judging.causes.cause import Cause, Form, Part
 from lockstep.judging.causes.fit import fit
 from lockstep.judging.causes.in_precision import SINGLE_SOMEWHERE
 from lockstep.judging.precision import FLOAT64
-from lockstep.judging.replay import Evidence, Replay, shares
+from lockstep.judging.replay import OPENING_STEPS, Evidence, Replay, shares
 from lockstep_spec import Array
 
 COLUMNS: dict[Part, slice] = {"loss": slice(0, 1), "update": slice(1, None)}
@@ -47,8 +47,7 @@ class Search:
         """
 
         def harshness(run: Evidence) -> tuple[int, float]:
-            work = run.case.problem.features.size * len(run.trace)
-            return work // QUICK_WORK, abs(np.abs(run.case.start).mean() - 0.6)
+            return _work(run) // QUICK_WORK, abs(np.abs(run.case.start).mean() - 0.6)
 
         used = {run: self._shares(self.replay, run) for run in sorted(self.runs, key=harshness)}
         return {run: own for run, own in used.items() if own.max(initial=0) > 1}
@@ -114,8 +113,11 @@ class Search:
         return fit(form, run.trace.table[:, COLUMNS[self.part]], expect)
 
     def _passes(self, explanation: Explanation, run: Evidence, worst: float = np.inf) -> bool:
-        used = self._shares(explanation.applied(self.replay), run)
-        return bool(used.max(initial=0) <= min(1, worst / CLEARLY_BETTER))
+        replay, limit = explanation.applied(self.replay), min(1, worst / CLEARLY_BETTER)
+        # Nearly every suspect fails at once, which the opening of a long run shows cheaply.
+        long = len(run.trace) > OPENING_STEPS and _work(run) > QUICK_WORK
+        parts = (run.opening, run) if long else (run,)
+        return all(self._shares(replay, part).max(initial=0) <= limit for part in parts)
 
     def _shares(self, replay: Replay, run: Evidence) -> Array:
         actual = run.trace.table[:, COLUMNS[self.part]]
@@ -125,3 +127,7 @@ class Search:
 
     def _expect(self, replay: Replay, run: Evidence) -> Bounded:
         return replay.expect(run).columns(COLUMNS[self.part])
+
+
+def _work(run: Evidence) -> int:
+    return run.case.problem.features.size * len(run.trace)
