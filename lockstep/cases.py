@@ -87,7 +87,14 @@ def suite(recipe: Recipe) -> list[Case]:
         ("random-start", 19, 4, 1, 0.7, 0.07),  # a penalty acts from the first step
         ("wide", 7, 11, 1, 0.3, 0.2),
         ("unscaled", 23, 3, 300, 0.003, 3e-5),
-        ("small-gradients", 19, 3, 1e-6, 1e-3, 0.013),  # Adam's epsilon matters
+        (
+            "small-gradients",
+            19,
+            3,
+            1e-6,
+            1e-6,
+            0.013,
+        ),  # Adam's epsilon matters, and float16's range
         ("large-logits", 31, 3, 1, 13, 1.3),  # the sigmoid rounds to 1, but exp stays finite
         ("huge-logits", 31, 3, 30, 17, 0.11),  # exp overflows, even in float64
     ]

@@ -37,7 +37,12 @@ def writing(path: PathLike) -> Iterator[IO[str]]:
 def protect(inputs: list[object], outputs: list[PathLike | None]) -> None:
     """Refuse to write over a file that the same command reads or writes."""
     taken = {Path(path).resolve() for path in inputs if isinstance(path, str | os.PathLike)}
-    for output in filter(None, outputs):
+    for output in (output for output in outputs if output is not None):
+        if not isinstance(output, str | os.PathLike):
+            raise InputError(
+                f"An output must be a path, not a {type(output).__name__}. Features and labels "
+                "are given as one pair: (features, labels)."
+            )
         if Path(output).resolve() in taken:
             raise InputError(f"{output} is already in use by this command: choose another name.")
         taken.add(Path(output).resolve())

@@ -59,8 +59,10 @@ class Options:
     def of(cls, keywords: Mapping[str, Any]) -> Self:
         """From keywords, among which `recipe=Recipe(...)` stands for all of a recipe's options."""
         given = {name: value for name, value in keywords.items() if value is not None}
-        if isinstance(given.get("recipe"), Recipe):
-            given = recipe_options(given.pop("recipe")) | given
+        if "recipe" in given:
+            if not isinstance(recipe := given.pop("recipe"), Recipe):
+                raise InputError(f"recipe takes a lockstep.Recipe, not {recipe!r:.80}.")
+            given = recipe_options(recipe) | given
         known = [f.name for f in fields(cls)]
         if unknown := given.keys() - known:
             raise InputError(f"No option is named {min(unknown)!r}. Options: {', '.join(known)}.")

@@ -29,7 +29,9 @@ def network(problem, recipe, fault=None):
     p = {name: value.astype(dtype) for name, value in problem.start.items()}
     if fault == "start":
         p["out"] *= 0.5
-    rate = recipe.learning_rate * {"rate": 1.01, "sign": -1, "sum": len(x)}.get(fault, 1)
+    rate = recipe.learning_rate * {"rate": 1.01, "halved": 0.5, "sign": -1, "sum": len(x)}.get(
+        fault, 1
+    )
     updates = {name: OPTIMIZERS[recipe.optimizer](value, rate) for name, value in p.items()}
     kept = dict.fromkeys(p, 0)
 
@@ -55,7 +57,12 @@ def network(problem, recipe, fault=None):
             p[name] *= 1 - (0.01 * rate if fault == "decay" else 0)
             if (fault, name) != ("frozen", "hidden"):
                 updates[name](kept[name], step)
-        loss = {"late": forward()[2], "half": loss / 2, "sum": loss * len(x)}.get(fault, loss)
+        loss = {
+            "late": forward()[2],
+            "half": loss / 2,
+            "halved": loss / 2,
+            "sum": loss * len(x),
+        }.get(fault, loss)
         turned = {"turn-square": "hidden", "turn": "out"}.get(fault)
         yield (
             loss,
@@ -92,6 +99,7 @@ def test_correct_port(fault, dtype):
         ("stale", {"optimizer": "adam"}, 2, ["stale-gradient"]),
         ("late", {}, 1, ["loss-after-update"]),
         ("half", {}, 1, ["loss-scale"]),
+        ("halved", {}, 1, ["loss-scale", "learning-rate"]),
         ("start", {}, 1, ["initial-values"]),
         ("turn", {}, 1, ["transposed-parameter"]),
         ("turn-square", {}, 1, ["transposed-parameter"]),

@@ -57,6 +57,25 @@ def test_fitted_values_are_reported(judged):
     )
 
 
+def test_a_factor_that_varies_is_that_of_the_first_case(judged):
+    def hard_coded(problem, recipe):
+        return impl_numpy.train(problem, replace(recipe, learning_rate=0.1))
+
+    assert judged(hard_coded, suite(Recipe()))[1][0].factor == 0.1 / 8
+
+
+@pytest.mark.parametrize("epsilon", [1e-2, 1e-4, 3e-9, 1e-13])
+def test_any_clipping_epsilon_is_fitted(judged, epsilon):
+    def train(problem, recipe):
+        before, y = problem.start, problem.labels
+        for _, after in impl_numpy.train(problem, recipe):
+            p = impl_numpy.probabilities(problem.features, **before).clip(epsilon, 1 - epsilon)
+            yield -np.mean(y * np.log(p) + (1 - y) * np.log(1 - p)), (before := after)
+
+    (found,) = judged(train, suite(Recipe()))[1]
+    assert (found.id, found.factor) == ("clipped-probability", epsilon)
+
+
 def test_equal_arithmetic_is_listed_most_specific_first(judged):
     def summed(problem, recipe):
         return spellings.rate_off(problem, recipe, len(problem.labels) - 1)

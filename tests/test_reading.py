@@ -123,6 +123,8 @@ def test_the_later_label_is_positive(write, pair):
         ("x;y\n1.787;0\n25;1\n", "--decimal"),
         ("a,b,y\n-,-,flag\n1,2,0\n2,1,1\n", "line 2, column 'a'"),
         ("1,,0\n2,,1\n", "line 1, column 'column2'"),
+        ("x,y\n-,0\n-,1\n-,0\n2.5,1\n", "line 2, column 'x'"),
+        ("x,y\n" + "".join(f"{i % 20} kg,{i % 2}\n" for i in range(99)), "look like numbers"),
         ("x,y\n$5,0\n$5,1\n$7,1\n", "line 2, column 'x'"),
         ("id,y\n" + "".join(f"n{i},{i % 2}\n" for i in range(9)), "'id' is text with 9 different"),
         ("x,x,y\n1,2,0\n2,1,1\n", "Several columns are named 'x'"),
@@ -160,7 +162,7 @@ def test_options_settle_what_is_ambiguous(write):
         [2500],
     ]
     assert read(write("c.csv", "2019,2020\n1,0\n2,1\n"), header=True).encoding.target == "2020"
-    assert read(write("d.csv", "k,y\n10,0\n2,1\n2,0\n"), categorical="k").encoding.features == [
+    assert read(write("d.csv", "k,y\n10,0\n2,1\n2.0,0\n"), categorical="k").encoding.features == [
         "k=10"
     ]
     assert_clean(read(write("e.csv", CLEAN.encode("utf-16")), encoding="utf-16"))

@@ -16,7 +16,7 @@ def flag(
     def in_panel(panel: str) -> inspect.Parameter:
         names = spellings or [f"--{name.replace('_', '-')}"]
         option = Option(
-            *names, metavar=metavar, help=help, rich_help_panel=panel, show_default=False
+            *names, metavar=metavar or " ", help=help, rich_help_panel=panel, show_default=False
         )
         annotation = Annotated[kind | None, option]
         return inspect.Parameter(

@@ -92,7 +92,10 @@ def train(
     backend: Backend = "numpy",
     **options: Any,
 ) -> None:
-    """Fit to convergence, or by a recipe if one is given, and save the model."""
+    """Fit to convergence and save the model.
+
+    Any of --lr, --epochs, --optimizer and --batch-size makes it follow that recipe instead.
+    """
     with outcome(options) as conclude:
         conclude(
             lockstep.train(data if data[1:] else data[0], output=output, backend=backend, **options)

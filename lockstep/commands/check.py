@@ -122,6 +122,8 @@ def _cases(data: object, options: Options, chosen: str | None) -> tuple[list[Cas
 def _judge_trace(
     path: Path, data: object, options: Options
 ) -> tuple[Options, Dataset | None, list[Trial]]:
+    if path.suffix == ".json" and path.with_suffix(".csv").is_file():  # a saved run's other half
+        path = path.with_suffix(".csv")
     trace, saved = read_trace(path, options), find_saved(path)
     n_weights = trace.parameters.shape[1] - 1
     if saved:
@@ -147,7 +149,14 @@ def _judge_trace(
             )
         run = replace(run, odd_shapes={"loss": [], "parameters": shapes | {"weights": [n_weights]}})
         trace = Trace(np.empty((0, 1 + len(case.start))))
-    return options, dataset, judge([(evidence_of(case, trace), run)], options.dtype)
+    (trial,) = judge([(evidence_of(case, trace), run)], options.dtype)
+    if trial.finding.verdict == "mismatch" and not saved and None in (options.lr, options.epochs):
+        message = (
+            f"{trial.finding.message} The trace was taken for a run at --lr "
+            f"{case.recipe.learning_rate:g} for --epochs {case.recipe.epochs}; give its own if not."
+        )
+        trial = replace(trial, finding=replace(trial.finding, message=message))
+    return options, dataset, [trial]
 
 
 def _result(

@@ -13,7 +13,7 @@ from lockstep.judging.any_model.causes import diagnose
 from lockstep.judging.any_model.recording import Recording
 from lockstep.judging.any_model.spread import LAST_BIT, REPEAT, Spread
 from lockstep.judging.any_model.verdict import described, judge
-from lockstep.judging.precision import DTYPES, FLOAT32
+from lockstep.judging.precision import FLOAT32
 from lockstep.options import Options
 from lockstep.results import Result, outcome_of
 from lockstep.running import targets
@@ -83,9 +83,8 @@ def judge_model(
     else:
         own, spread = port, measure(spread)
     # As for logistic regression: a float32 port is judged as one unless --dtype says otherwise.
-    wanted = DTYPES[dtype] if dtype else FLOAT32 if own.format.bits <= FLOAT32.bits else base.format
-    if wanted.bits < base.format.bits:
-        spread = measure(Spread(reference, problem, recipe, base, wanted))
+    if own.format.bits <= FLOAT32.bits < base.format.bits and dtype != "float64":
+        spread = measure(Spread(reference, problem, recipe, base, FLOAT32))
 
     judgement = judge(own, spread)
     diagnoses = (

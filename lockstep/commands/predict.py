@@ -1,6 +1,8 @@
 """`lockstep predict`: apply a saved model to a table."""
 
+import os
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -32,6 +34,10 @@ def predict(
     settings = Options.of(options)
     backend_names([backend], settings)
     protect([model, data], [output])
+    if not isinstance(model, Fit | str | os.PathLike):
+        raise InputError(f"The model comes first: a path or a fit, not a {type(model).__name__}.")
+    if output is not None and Path(output).suffix.lower() in (".xlsx", ".parquet", ".npz", ".gz"):
+        raise InputError(f"Predictions are written as CSV, so name the file .csv, not {output}.")
     fitted = model.model if isinstance(model, Fit) else Model.load(model)
     encoding, weights, bias = fitted.encoding, fitted.parameters[:-1], fitted.parameters[-1:]
     source = (data.features, data.labels) if isinstance(data, Problem) else data

@@ -9,24 +9,25 @@ import polars as pl
 
 from lockstep.data.layout import MISSING, is_missing, is_number_like
 from lockstep.data.sources import spelled
-from lockstep.data.table import Chunk, Table, folded, require_size
+from lockstep.data.table import Chunk, Table, level_key, require_size
 from lockstep.results import listing
 from lockstep_spec import Array, InputError
 
 
 @dataclass
 class Categories:
-    """A text column. Cells with the same `folded` form are one level."""
+    """A text column. Cells with the same `level_key` are one level."""
 
-    levels: dict[str, str] = field(default_factory=dict)
-    """Each level's folded form, and the first of its spellings in sorted order."""
-    _numbers: dict[str, int] = field(default_factory=dict)
+    levels: dict[tuple[float, str], str] = field(default_factory=dict)
+    """Each level's key, and the first of its spellings in sorted order."""
+    _numbers: dict[tuple[float, str], int] = field(default_factory=dict)
 
     def encode(self, cells: pl.Series) -> Array:
         """Each cell's level, counted in order of appearance. NaN where it is missing."""
         codes = {}
         for cell in cells.drop_nulls().unique().sort():
-            if not is_missing(key := folded(cell)):
+            if not is_missing(cell.strip()):
+                key = level_key(cell)
                 self.levels[key] = min(self.levels.get(key, cell.strip()), cell.strip())
                 codes[cell] = float(self._numbers.setdefault(key, len(self._numbers)))
         if not codes:

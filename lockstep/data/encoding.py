@@ -10,13 +10,14 @@ from lockstep.data.cells import Cells, read_cells
 from lockstep.data.dataset import Column, Dataset, Encoding, Gather
 from lockstep.data.layout import is_missing, is_numeric
 from lockstep.data.sources import opened, source_name
-from lockstep.data.table import Table, folded, require_size
+from lockstep.data.table import Table, folded, level_key, require_size
 from lockstep.options import Options, listed
 from lockstep.results import listing
 from lockstep_spec import Array, InputError
 
 MAX_LEVELS = 1000
 IDENTIFYING_SHARE = 0.8  # a text column with more levels per row than this is an id or a date
+MOST_NUMERAL_LEVELS = 15  # bands such as 18-24 are few; dates and amounts with units are many
 NEGATIVE_WORDS = ("0", "-1", "no", "false")
 
 
@@ -43,7 +44,10 @@ def read_dataset(source: object, options: Options, gather: Gather) -> Dataset:
                 else None
             )
             columns.append(
-                Column(names[i], None if own is None else _levels(names[i], gather(own), n_rows))
+                Column(
+                    names[i],
+                    None if own is None else _levels(names[i], gather(own), n_rows, i in forced),
+                )
             )
         if single := [column.name for column in columns if len(column.levels or "..") == 1]:
             notes.append(f"Left out as constant: {', '.join(single)}.")
@@ -131,14 +135,21 @@ def _holds_text(sample: list[str]) -> bool:
     return not is_numeric(sample) and not all(map(is_missing, sample))
 
 
-def _levels(name: str, parts: list[list[str]], n_rows: int) -> list[str]:
+def _levels(name: str, parts: list[list[str]], n_rows: int, forced: bool) -> list[str]:
     """All parts' levels in sorted order, each in one spelling."""
     spellings = sorted((level for part in parts for level in part), reverse=True)
-    levels = sorted({folded(level): level for level in spellings}.values(), key=_order)
+    levels = sorted({level_key(level): level for level in spellings}.values(), key=level_key)
     if len(levels) > min(MAX_LEVELS, max(3, IDENTIFYING_SHARE * n_rows)):
         raise InputError(
             f"Column {name!r} is text with {len(levels):,} different values in {n_rows:,} rows, "
             "like an id or a date. Choose the other columns with --features."
+        )
+    numerals = [level for level in levels if level[0].isdigit()]
+    if not forced and len(numerals) > max(MOST_NUMERAL_LEVELS, len(levels) / 2):
+        raise InputError(
+            f"Column {name!r} is text, but its values look like numbers or dates "
+            f"({listing(numerals, 3)}). Make them plain numbers, leave the column out with "
+            "--features, or one-hot it with --categorical."
         )
     return levels
 
@@ -153,16 +164,16 @@ def _one_hot(table: Table, cells: Cells, features: list[int], columns: list[Colu
         if column.levels is None:
             matrix[:, filled] = values
         else:
-            known = {_order(level): at for at, level in enumerate(column.levels)}
+            known = {level_key(level): at for at, level in enumerate(column.levels)}
             places = np.zeros(len(cells.categories[i].levels), int)
             for code, level in cells.categories[i].spellings(values).items():
-                if _order(level) not in known:
+                if level_key(level) not in known:
                     raise InputError(
                         f"{table.line_word} {cells.lines[np.argmax(values == code)]}, column "
                         f"{column.name!r}: the model has not seen the level {level!r}. It knows "
                         f"{listing(column.levels)}."
                     )
-                places[code] = known[_order(level)]
+                places[code] = known[level_key(level)]
             chosen = places[values.astype(int)]
             rows = np.flatnonzero(chosen)
             matrix[rows, filled + chosen[rows] - 1] = 1
@@ -191,7 +202,7 @@ def _two_classes(
 ) -> tuple[str, str]:
     """The negative and the positive class."""
     names = sorted(
-        {_order(name): name for name in sorted(counts, reverse=True)}.values(), key=_order
+        {level_key(name): name for name in sorted(counts, reverse=True)}.values(), key=level_key
     )
     described = f"The target {table.names[target]!r} has"
     if len(names) > MAX_LEVELS:
@@ -218,16 +229,8 @@ def _two_classes(
     return (names[0], "1") if folded(names[0]) in NEGATIVE_WORDS else (f"not {names[0]}", names[0])
 
 
-def _order(value: str) -> tuple[float, str]:
-    """Numbers sort by value and before words. Equal keys mean the same level."""
-    try:
-        return (number, "") if np.isfinite(number := float(value)) else (np.inf, folded(value))
-    except ValueError:
-        return np.inf, folded(value)
-
-
 def _same(one: str, other: str) -> bool:
-    return _order(one) == _order(other)
+    return level_key(one) == level_key(other)
 
 
 def _with_model_names(table: Table, encoding: Encoding) -> Table:

@@ -177,6 +177,6 @@ def is_number_like(cell: str) -> bool:
 
 
 def is_numeric(cells: Iterable[str]) -> bool:
-    """Whether a column holds numbers: at least half of its cells that are not missing."""
-    present = [cell for cell in cells if not is_missing(cell) or is_number_like(cell)]
+    """Whether a column holds numbers: at least half of its cells, missing ones and dashes aside."""
+    present = [c for c in cells if is_number_like(c) or not is_missing(c.strip("-–—."))]
     return bool(present) and 2 * sum(map(is_number_like, present)) >= len(present)

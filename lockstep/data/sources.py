@@ -89,6 +89,8 @@ def _file(source: Any, options: Options, stack: ExitStack) -> Table:
     if magic in (b"PAR1", b"PK\x03\x04"):
         stream = raw if raw.seekable() else io.BytesIO(raw.read())
         return _lazy(pl.scan_parquet(stream)) if magic == b"PAR1" else _archive(stream, options)
+    if str(source).endswith((".json", ".jsonl")):
+        raise InputError("JSON is not read as a table. Save it as CSV or Parquet.")
     if magic == b"\xd0\xcf\x11\xe0":
         raise InputError("This is an old .xls or a locked workbook. Save it as .xlsx or CSV.")
     if magic.startswith(b"\x1f\x8b"):
@@ -116,6 +118,8 @@ def _archive(stream: IO[bytes], options: Options) -> Table:
     if sum(member.file_size for member in members) > limit:
         raise InputError(f"Unpacked, the file is past the limit of {limit >> 30} GiB.")
     if not is_npz:
+        if not any(member.filename.startswith("xl/") for member in members):
+            raise InputError("This zip archive is neither .xlsx nor .npz. Unpack it first.")
         return _workbook(stream.read(), options)
     try:
         arrays = dict(np.load(stream, allow_pickle=False))

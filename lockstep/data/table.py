@@ -1,5 +1,6 @@
 """A table from any source, read a chunk at a time so that only the numbers are ever held whole."""
 
+import math
 import unicodedata
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -65,7 +66,7 @@ class Table:
             return int(text) - 1
         close = "".join(f" Did you mean {name!r}?" for name in get_close_matches(text, names, 1))
         raise InputError(
-            f"{option}: there is no column {text!r}.{close} The columns, numbered from 1, are "
+            f"{option}: there is no column {text!r:.60}.{close} The columns, numbered from 1, are "
             f"{listing(names)}."
         )
 
@@ -109,6 +110,14 @@ def require_size(rows: int, columns: int) -> None:
         raise InputError(
             f"{rows:,} rows of {columns:,} features are past the limit of {MAX_VALUES:,} values."
         )
+
+
+def level_key(text: str) -> tuple[float, str]:
+    """Equal for spellings of one level or class. Numbers sort by value, and before words."""
+    try:
+        return (number, "") if math.isfinite(number := float(text)) else (math.inf, folded(text))
+    except ValueError:
+        return math.inf, folded(text)
 
 
 def folded(text: str) -> str:

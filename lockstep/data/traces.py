@@ -73,6 +73,8 @@ def _logistic_columns(headings: list[str]) -> list[int]:
     bias = [i for i, name in enumerate(headings) if name in ("b", "bias")]
     matches = ((WEIGHT_NAME.fullmatch(name), i) for i, name in enumerate(headings))
     weights = [i for _, i in sorted((int(match[1] or 0), i) for match, i in matches if match)]
+    if headings[-1].startswith("."):
+        raise InputError("This is a saved run of another model: add --reference REF.py.")
     if len(loss) != 1 or len(bias) != 1 or not weights:
         raise InputError(
             "A trace needs a header with the columns loss, w1, w2, ... and b, but this has "

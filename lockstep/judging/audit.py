@@ -125,8 +125,13 @@ def _judge_values(
     entry = f"weights[{column - 1}]" if quantity == "weights" else quantity
     values = (float(part[row, column]) for part in (table, *expected))
     finding = wrong_value(finding, Divergence(row + 1, quantity), WrongValue(entry, *values))
-    if (evidence.trace.parameters == evidence.case.start).all():
+    unmoved = (evidence.trace.parameters == evidence.case.start).all(axis=1)
+    if unmoved.all():
         return replace(finding, message=f"{finding.message} The parameters never leave the start.")
+    if unmoved[0] and quantity != "loss":
+        return replace(
+            finding, message=f"{finding.message} Step 1 yields the start, not its update."
+        )
     return finding
 
 

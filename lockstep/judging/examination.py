@@ -45,7 +45,9 @@ def evidence_of(case: Case, trace: Trace) -> Evidence:
 def judge(observed: Iterable[tuple[Evidence, Run]], dtype: str | None) -> list[Trial]:
     """Without a dtype, runs are judged as float32 if every parameter in them is a float32 value."""
     runs = list(observed)
-    single = all(FLOAT32.holds(*evidence.after) for evidence, _ in runs)
+    single = any(len(evidence.trace) for evidence, _ in runs) and all(
+        FLOAT32.holds(*evidence.after) for evidence, _ in runs
+    )
     format = DTYPES[dtype] if dtype else FLOAT32 if single else FLOAT64
     return [Trial(evidence, run, audit(evidence, run, format)) for evidence, run in runs]
 

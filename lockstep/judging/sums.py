@@ -45,6 +45,11 @@ class Summing:
     def narrows(self, site: str) -> bool:
         return self.narrowing is not None and site in self.narrowing.sites
 
+    def cast(self, site: str, exact: Array) -> Array:
+        return (
+            self.narrowing.format.round(exact) if self.narrowing and self.narrows(site) else exact
+        )
+
     def narrow(self, site: str, values: Bounded) -> Bounded:
         return (
             values.narrowed(self.narrowing.format)
@@ -126,10 +131,10 @@ def _block_sums(
 ) -> Array:
     """Values and errors, each (groups, steps, 1 + parameters)."""
     unit, tiny = unit_of(how.format), how.format.tiny
-    if how.narrowing and how.narrows("features"):
-        features = how.narrowing.format.round(features)
+    forward = how.cast("features", features)
+    features = how.cast("features again", features)
     magnitudes = np.abs(features)
-    terms = how.rule(Block(_logits(features, magnitudes, at, how), labels, mean_label, how.format))
+    terms = how.rule(Block(_logits(forward, magnitudes, at, how), labels, mean_label, how.format))
 
     long_sum = growth(size + EXTRA_OPERATIONS, unit)
 

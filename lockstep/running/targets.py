@@ -72,9 +72,11 @@ def load(target: Message) -> Any:
     names = _run_file(target["file"])
     if not callable(names.get(target["function"])):
         defined = [name for name, value in names.items() if inspect.isgeneratorfunction(value)]
+        remedy = f"Its generators: {', '.join(defined) or 'none'}. Name one as FILE.py:function."
+        if target["function"] == "setup":
+            remedy = "A reference needs one, which returns (Problem, Recipe)."
         raise InputError(
-            f"{Path(target['file']).name} defines no function {target['function']!r}. "
-            f"Its generators: {', '.join(defined) or 'none'}. Name one as FILE.py:function."
+            f"{Path(target['file']).name} defines no function {target['function']!r}. {remedy}"
         )
     return names[target["function"]]
 

@@ -98,7 +98,7 @@ def diagnose(
                 _stale,
             ):
                 found += test(suspect)
-    return list({diagnosis.id: diagnosis for diagnosis in found}.values())
+    return [one for at, one in enumerate(found) if one.id not in [d.id for d in found[:at]]]
 
 
 def _transposed(suspect: Suspect) -> Iterator[Diagnosis]:
@@ -207,6 +207,8 @@ def _scaled(suspect: Suspect) -> Iterator[Diagnosis]:
         rows = spread.batch_rows
         if rows > 1 and abs(factor / rows - 1) < 1e-4:
             yield CAUSES["sum-not-mean"].diagnosis("in the gradient", rows)
+        elif abs(suspect.port.losses[0] / spread.base.losses[0] - factor) < 1e-4 * abs(1 - factor):
+            yield CAUSES["loss-scale"].diagnosis(f"by {factor:.5g}, in the gradient too", factor)
         yield CAUSES["learning-rate"].diagnosis(f"{factor:.5g} times the rate", factor)
 
 

@@ -21,8 +21,8 @@ CAUSES |= {
         ),
         (
             "loss-scale",
-            "Trains rightly, but logs the loss times a constant.",
-            "Yield the loss with the reference's reduction.",
+            "Has the reference's loss times a constant.",
+            "Use the reference's reduction, and its factors such as ½.",
         ),
     ]
 }

@@ -25,8 +25,12 @@ def diagnose(runs: list[Evidence], format: Format) -> list[Diagnosis]:
         format = held_in
 
     replay = Replay.of(runs[0].case.recipe, format)
-    searches = (Search(runs, replay, part) for part in COLUMNS)
-    found = _chosen({search.part: search.explanations() for search in searches if search.failing})
+    found: Found = {}
+    for part in sorted(COLUMNS, reverse=True):  # the updates tell forms apart best
+        favoured = {e.form.detail for ways in found.values() for way in ways for e in way}
+        if (search := Search(runs, replay, part, favoured)).failing:
+            found[part] = search.explanations()
+    found = _chosen(found)
     named = _described(found) if all(found.values()) else []
     return seen + [diagnosis for diagnosis in named if not seen or diagnosis.id != seen[0].id]
 

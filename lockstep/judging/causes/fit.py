@@ -30,7 +30,7 @@ def fit(form: Form, actual: Array, expect: Callable[[float], Bounded]) -> float 
             return guess
 
     with np.errstate(all="ignore"):
-        budget = tried[0][1].error
+        budget = np.max([expected.error for _, expected in tried], axis=0)
         value, expected = min(tried, key=lambda pair: np.abs(residuals(pair[1])).sum())
         # Least squares by the secant method. A constant such as an epsilon is sought by its log.
         inward, outward = (math.log, np.exp) if form.constant else (float, float)

@@ -137,14 +137,25 @@ def clipped_probability(recipe: Recipe, format: Format) -> Iterator[Form]:
         def changes(e: float) -> dict[str, RowRule]:
             return {"rule": _of_rounded_probability(partial(formula, e))}
 
-        guesses = 1e-7, 1e-15, 1e-12, 1e-9, 1e-5, 2 * format.unit
+        guesses = 1e-7, 1e-15, 1e-12, 1e-10, 1e-8, 1e-6, 1e-3, 2 * format.unit
         return Form(detail, changes, guesses, span=(1e-45, 0.2), constant=True)
+
+    def of_logits(limit: float, autodiff: bool) -> dict[str, RowRule]:
+        def rule(block: Block) -> Terms:
+            z, dz = block.logits
+            terms = RULES[recipe.loss](replace(block, logits=Bounded(z.clip(-limit, limit), dz)))
+            return replace(terms, slope=terms.slope.where(autodiff & (np.abs(z) > limit), 0, 0))
+
+        return {"rule": rule}
 
     if recipe.loss == "cross-entropy":
         yield form("clipped at {value:g}", clipped)
         yield form("clipped at {value:g}, where the gradient dies", clipped_autodiff)
         yield form("{value:g} added inside the logarithm", added)
         yield form("at least {value:g} inside the logarithm", floored)
+    for autodiff in False, True:
+        changes = partial(of_logits, autodiff=autodiff)
+        yield Form("logits clipped at ±{value:g}", changes, (30, 500, 10), (2, 1e3), constant=True)
 
 
 def _log_loss(p: Array, q: Array, y: Array) -> Array:

@@ -8,13 +8,16 @@ from lockstep.judging.precision import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, TF32
 from lockstep.judging.sums import Narrowing
 from lockstep_spec import Recipe
 
-OPERANDS = {"features", "weights"}
+FORWARD = {"features", "weights"}
+OPERANDS = FORWARD | {"features again"}
 SITES = [
-    ("the features", {"features"}),
+    ("the features", {"features", "features again"}),
     ("the weights", {"weights"}),
     ("the parameters", {"weights", "bias"}),
     ("the logits", {"logits"}),
     ("the gradient", {"gradient"}),
+    ("the products", FORWARD),
+    ("the products", FORWARD | {"product"}),
     ("the products", OPERANDS),
     ("the products", OPERANDS | {"slopes"}),
     ("the products", OPERANDS | {"mean slopes"}),

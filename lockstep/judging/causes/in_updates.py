@@ -38,7 +38,7 @@ def sum_not_mean(recipe: Recipe, format: Format) -> Iterator[Form]:
 def learning_rate(recipe: Recipe, format: Format) -> Iterator[Form]:
     """Scales every step by a constant."""
     yield Form(
-        "{value:.6g} times the rate", lambda by: {"rate": lambda rate: by * rate}, [1.0], FACTORS
+        "{value:.9g} times the rate", lambda by: {"rate": lambda rate: by * rate}, [1.0], FACTORS
     )
     yield fixed("divided by n − 1", divisor=lambda sizes: np.maximum(sizes - 1, 1))
     yield fixed("divided by n twice", divisor=lambda sizes: sizes**2)

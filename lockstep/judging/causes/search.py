@@ -1,6 +1,6 @@
 """Confirming causes: one is named only if a replay with it passes the audit on every case."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -38,6 +38,8 @@ class Search:
     runs: list[Evidence]
     replay: Replay
     part: Part
+    favoured: Collection[str] = ()
+    """The details of forms to try first, because they explain the other part."""
 
     @cached_property
     def failing(self) -> dict[Evidence, Array]:
@@ -66,7 +68,8 @@ class Search:
         """`taken` are the fields of the replay that another cause has already changed."""
 
         def confirmed(cause: Cause) -> Iterator[Explanation | None]:
-            for form in cause.forms(self.runs[0].case.recipe, self.replay.format):
+            forms = cause.forms(self.runs[0].case.recipe, self.replay.format)
+            for form in sorted(forms, key=lambda form: form.detail not in self.favoured):
                 if taken.isdisjoint(form.changes(1.0)) and self._plausible(form):
                     yield self._confirmed(cause, form)
 
@@ -90,17 +93,23 @@ class Search:
 
     def _confirmed(self, cause: Cause, form: Form) -> Explanation | None:
         """Failing cases must now pass, clearly better than before, and passing ones must still."""
-        found: list[Explanation] = []
         worst = max(used.max() for used in self.failing.values())
-        for run in self.failing:
-            value = self._fitted(form, [e.value for e in found[-1:] if e.value], run)
-            found.append(Explanation(cause, form, value))
-            if (form.guesses and value is None) or not self._passes(found[-1], run, worst):
+        order = list(self.failing)
+        if form.constant:  # an epsilon is fitted best where it does most harm
+            order.sort(key=lambda run: (_work(run) // QUICK_WORK, -self.failing[run].max()))
+        found: dict[Evidence, Explanation] = {}
+        value = None
+        for run in order:
+            value = self._fitted(form, [value] if value else [], run)
+            found[run] = Explanation(cause, form, value)
+            if (form.guesses and value is None) or not self._passes(found[run], run, worst):
                 return None
-        if form.guesses and not form.constant:  # a factor may vary by case, as n / (n − 1) does
-            return found[0]
-        others = (run for run in self.runs if form.constant or run not in self.failing)
-        return found[-1] if all(self._passes(found[-1], run) for run in others) else None
+        if form.guesses and not form.constant:
+            # A factor may vary by case, as n / (n − 1) does. That of the first case is reported.
+            return next(found[run] for run in self.runs if run in found)
+        last = found[order[-1]]
+        others = (run for run in self.runs if form.constant or run not in found)
+        return last if all(self._passes(last, run) for run in others) else None
 
     def _fitted(self, form: Form, earlier: list[float], run: Evidence) -> float | None:
         if not (form.guesses and self.replay.has_length_of(run)):
