@@ -113,6 +113,21 @@ def suite(recipe: Recipe) -> list[Case]:
     return [with_rate(case, min(case.recipe.learning_rate, most)) for case in cases]
 
 
+def suite_like(case: Case) -> tuple[list[Case], list[Case]]:
+    """The suite, and the suite with what a port that was written for one case may hard-code.
+
+    That is the case's rate, and its start if that is zero.
+    """
+
+    def fixed(own: Case) -> Case:
+        data, start = own.problem, own.start * case.start.any() + 0.0
+        problem = problem_of(data.features, data.labels, start, case.recipe.dtype)
+        return Case(own.name, problem, case.recipe)
+
+    varied = suite(replace(case.recipe, learning_rate=Recipe.learning_rate))
+    return varied, list(map(fixed, varied))
+
+
 def with_rate(case: Case, rate: float) -> Case:
     return replace(case, recipe=replace(case.recipe, learning_rate=rate))
 

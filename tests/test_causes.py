@@ -98,6 +98,19 @@ def test_adam_counting_epochs_on_a_users_data(judged):
     assert [d.id for d in judged(train, [case])[1]] == ["adam-bias-correction"]
 
 
+def test_a_port_with_its_rate_and_start_written_in_still_gets_its_cause(judged):
+    def train(problem, recipe):
+        x, y = problem.features, problem.labels
+        w, b = np.zeros_like(x[0]), x.dtype.type(0)
+        for _ in range(20):
+            loss, gradient, _ = impl_numpy.model.sums(x, y, w, b, "cross-entropy")
+            w = w - 0.1 * gradient / len(y)
+            yield loss / len(y), {"weights": w, "bias": b}
+
+    case = Case("data", generated(500, 5, "float32"), Recipe(0.1, dtype="float32"))
+    assert [d.id for d in judged(train, [case])[1]] == ["frozen-bias"]
+
+
 def test_two_mistakes_at_once(judged):
     def first_attempt(problem, recipe):
         x, y, (w, b) = problem.features, problem.labels, problem.start.values()

@@ -22,6 +22,7 @@ from lockstep.judging.examination import (
     examine,
     examine_with_probes,
     explain,
+    explain_with_suite,
     judge,
     sum_up,
 )
@@ -98,11 +99,7 @@ def judge_port(
         trials = examine(side, cases, options.dtype)
         return trials, explain(trials)
     trials = examine_with_probes(side, cases[0], options.dtype)
-    diagnoses = explain(trials)
-    if len(diagnoses) > 1:  # two mistakes may look alike on this data, and not on the suite
-        told_apart = {d.id for d in explain(examine(side, suite(cases[0].recipe), options.dtype))}
-        diagnoses = [d for d in diagnoses if d.id in told_apart] or diagnoses
-    return trials, diagnoses
+    return trials, explain_with_suite(side, trials, options.dtype)
 
 
 def _cases(data: object, options: Options, chosen: str | None) -> tuple[list[Case], Dataset | None]:

@@ -1,11 +1,11 @@
 """Putting one implementation through its cases, and summing up what they show."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from lockstep.cases import Case, probes
+from lockstep.cases import Case, probes, suite_like
 from lockstep.judging.audit import audit
 from lockstep.judging.precision import DTYPES, FLOAT32, FLOAT64, Format
 from lockstep.judging.replay import Evidence
@@ -97,7 +97,7 @@ def sum_up(trials: list[Trial]) -> Finding:
     )
 
 
-def explain(trials: list[Trial]) -> list[Diagnosis]:
+def explain(trials: list[Trial], among: Collection[str] | None = None) -> list[Diagnosis]:
     """The confirmed causes of a mismatch."""
     if not any(trial.finding.verdict == "mismatch" for trial in trials):
         return []
@@ -107,4 +107,21 @@ def explain(trials: list[Trial]) -> list[Diagnosis]:
     if not usable or any(t.run.odd_shapes or t.run.replicas_part_at for t in usable):
         return []
     format: Format = DTYPES[str(usable[0].finding.judged_as)]
-    return diagnose([trial.evidence for trial in usable], format)
+    return diagnose([trial.evidence for trial in usable], format, among)
+
+
+def explain_with_suite(side: Side, trials: list[Trial], dtype: str | None) -> list[Diagnosis]:
+    """The causes on a user's own data, where mistakes can look alike that the suite tells apart."""
+    if sum_up(trials).verdict != "mismatch":
+        return []
+    varied, fixed = suite_like(trials[0].case)
+    others = examine(side, varied, dtype)
+    if sum_up(others).verdict != "mismatch":  # the suite has nothing to add
+        return explain(trials)
+    suspects = {diagnosis.id for diagnosis in explain(others)}
+    if not suspects:
+        # At one rate, which may be tiny, too many faults would pass for float32's rounding.
+        suspects = {found.id for found in explain(examine(side, fixed, dtype))} - {
+            "lower-precision"
+        }
+    return explain(trials, suspects) if suspects else []

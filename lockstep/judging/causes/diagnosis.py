@@ -1,6 +1,6 @@
 """From what explains the losses and what explains the updates, to the causes that are named."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 import numpy as np
 
@@ -15,7 +15,9 @@ Found = dict[Part, list[tuple[Explanation, ...]]]
 """For each part that is wrong, the ways to explain it: each one cause, or two together."""
 
 
-def diagnose(runs: list[Evidence], format: Format) -> list[Diagnosis]:
+def diagnose(
+    runs: list[Evidence], format: Format, among: Collection[str] | None
+) -> list[Diagnosis]:
     """The causes that together explain both the losses and the updates, or else none."""
     seen = []
     moved = [run.after.where(run.after.value == run.case.start, 0, 0) for run in runs]
@@ -25,10 +27,11 @@ def diagnose(runs: list[Evidence], format: Format) -> list[Diagnosis]:
         format = held_in
 
     replay = Replay.of(runs[0].case.recipe, format)
+    suspects = [cause for id, cause in CAUSES.items() if among is None or id in among]
     found: Found = {}
     for part in sorted(COLUMNS, reverse=True):  # the updates tell forms apart best
         favoured = {e.form.detail for ways in found.values() for way in ways for e in way}
-        if (search := Search(runs, replay, part, favoured)).failing:
+        if (search := Search(runs, replay, part, suspects, favoured)).failing:
             found[part] = search.explanations()
     found = _chosen(found)
     named = _described(found) if all(found.values()) else []

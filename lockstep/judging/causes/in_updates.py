@@ -176,7 +176,11 @@ def momentum_average(recipe: Recipe, format: Format) -> Iterator[Form]:
         yield fixed("begun at the first gradient", direction=partial(direction, first=1))
 
 
-@cause("adam-epsilon", fix="Add 1e-8 to the root of the bias-corrected second moment.")
+@cause(
+    "adam-epsilon",
+    fix="Add 1e-8 to the root of the bias-corrected second moment.",
+    unless=("sum-not-mean", "worker-scaling"),  # Adam divides a scale out, but for its epsilon
+)
 def adam_epsilon(recipe: Recipe, format: Format) -> Iterator[Form]:
     """Uses another epsilon in Adam, or adds it elsewhere, as Keras does."""
 

@@ -1,6 +1,6 @@
 """Confirming causes: one is named only if a replay with it passes the audit on every case."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -38,6 +38,7 @@ class Search:
     runs: list[Evidence]
     replay: Replay
     part: Part
+    suspects: Sequence[Cause]
     favoured: Collection[str] = ()
     """The details of forms to try first, because they explain the other part."""
 
@@ -59,7 +60,7 @@ class Search:
         if singles := self._singles():
             return [(single,) for single in singles]
         for first in self._partial():
-            rest = Search(self.runs, first.applied(self.replay), self.part)
+            rest = replace(self, replay=first.applied(self.replay))
             if rest.failing and (seconds := rest._singles(frozenset(first.form.changes(1.0)))):
                 return [(second, first) for second in seconds]
         return []
@@ -73,16 +74,21 @@ class Search:
                 if taken.isdisjoint(form.changes(1.0)) and self._plausible(form):
                     yield self._confirmed(cause, form)
 
-        found = (next(filter(None, confirmed(cause)), None) for cause in CAUSES.values())
+        found = (next(filter(None, confirmed(cause)), None) for cause in self.suspects)
         return list(filter(None, found))
 
     def _partial(self) -> Iterator[Explanation]:
         """What explains the gentlest failing case, and so may be one of two mistakes."""
         if len(self.failing) > 1:
-            gentlest = Search([next(iter(self.failing))], self.replay, self.part)
+            gentlest = replace(self, runs=[next(iter(self.failing))])
             yield from [found for found in gentlest._singles() if not found.form.loose][:2]
-        if self.replay.format is FLOAT64 and self._plausible(SINGLE_SOMEWHERE):
-            yield Explanation(CAUSES["lower-precision"], SINGLE_SOMEWHERE)
+        narrow = CAUSES["lower-precision"]
+        if (
+            self.replay.format is FLOAT64
+            and narrow in self.suspects
+            and self._plausible(SINGLE_SOMEWHERE)
+        ):
+            yield Explanation(narrow, SINGLE_SOMEWHERE)
 
     def _plausible(self, form: Form) -> bool:
         if form.guesses:
