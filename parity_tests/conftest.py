@@ -20,23 +20,27 @@ def start_side():
 
 
 @pytest.fixture(scope="session")
-def side_on(start_side, pytestconfig):
-    """A backend on a device. A missing GPU skips the test, unless a GPU was asked for."""
+def placed(pytestconfig):
+    """Put a side on a device. A missing GPU skips the test, unless a GPU was asked for."""
     asked = pytestconfig.getoption("--lockstep-device") or "auto"
 
-    @cache
-    def side(backend, device, workers=1):
-        if asked not in ("auto", device) and backend != "numpy":
+    def place(side, device, workers=1):
+        if asked not in ("auto", device) and side.name != "numpy":
             pytest.skip(f"--lockstep-device {asked} was given")
-        placed = replace(start_side(backend, workers), device=device)
-        _, run = observe(placed, example(Recipe(epochs=1, dtype="float32", workers=workers)))
+        side = replace(side, device=device)
+        _, run = observe(side, example(Recipe(epochs=1, workers=workers)))
         if run.error and "sees no GPU" in run.error and asked == "auto":
-            pytest.skip(f"{backend} sees no GPU")
+            pytest.skip(f"{side.name} sees no GPU for this")
         assert run.error is None
         assert (run.device == "cpu") == (device == "cpu")
-        return placed
+        return side
 
-    return side
+    return place
+
+
+@pytest.fixture(scope="session")
+def side_on(start_side, placed):
+    return cache(lambda backend, device: placed(start_side(backend), device))
 
 
 @pytest.fixture(params=["numpy-cpu", "tf-cpu", "torch-cpu", "tf-gpu", "torch-gpu"])
