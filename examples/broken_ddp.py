@@ -39,7 +39,7 @@ def work(rank, problem, recipe, rendezvous, steps):
 
 
 def train(problem, recipe):
-    context = multiprocessing.get_context("fork")
+    context = multiprocessing.get_context("spawn")
     steps = context.Queue()
     with tempfile.TemporaryDirectory() as folder:
         arguments = problem, recipe, Path(folder, "rendezvous").as_uri(), steps

@@ -3,6 +3,7 @@
 import json
 import os
 import secrets
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -26,6 +27,8 @@ def writing(path: PathLike) -> Iterator[IO[str]]:
         target.parent.mkdir(parents=True, exist_ok=True)
         try:
             with draft.open("w", encoding="utf-8", newline="") as file:
+                if target.exists():  # a private file stays private
+                    shutil.copymode(target, draft)
                 yield file
             draft.replace(target)
         finally:

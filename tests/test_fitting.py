@@ -171,6 +171,12 @@ def test_formulas_stay_text(table, tmp_path, names, written):
     assert set(pl.read_csv(tmp_path / "out.csv", infer_schema=False)["class"]) == written
 
 
+def test_a_private_file_stays_private(table, tmp_path):
+    (model := tmp_path / "model.json").touch(0o600)
+    lockstep.train(table, model)
+    assert model.stat().st_mode & 0o777 == 0o600
+
+
 def test_a_failed_write_keeps_the_old_file(table, tmp_path, monkeypatch):
     def full_disk(content, file, **how):
         file.write("{")

@@ -41,6 +41,8 @@ FORMS = {
     "trailing separator on the header": f"{HEADER},\n{BODY}",
     "title": "Sales, spring 2026\n\n" + CLEAN,
     "padded title": "Sales,,,\nYear,2026,,\n,,,\n" + CLEAN,
+    "title with numbers": "Year,2026,7\n" + CLEAN,
+    "a column named Na": CLEAN.replace("size", "Na"),
     "empty rows": "\n" + CLEAN.replace("yes\n", "yes\n\n,,,\n") + "\n\n",
     "no header": BODY,
     "title and no header": "Sales\n" + BODY,

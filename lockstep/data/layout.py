@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, zip_longest
 
 from lockstep_spec import InputError
 
@@ -82,37 +82,53 @@ def find_layout(rows: list[Record], header: bool | None) -> Layout:
     """Tell the titles and the header from the data. `header` overrides what is seen."""
     if not rows:
         raise InputError("The table is empty.")
-    later = [cells for _, cells in rows[len(rows) // 2 :]]
-    filled = Counter(sum(map(bool, cells)) for cells in later).most_common(1)[0][0]
-    by_column = [[c[i] for c in later if i < len(c)] for i in range(max(map(len, later)))]
-    numeric = [is_numeric(column) for column in by_column]
-
-    def is_wide(cells: list[str]) -> bool:
-        return sum(map(bool, cells)) >= max(min(2, filled), filled - 1)
-
-    def data_cells(cells: list[str]) -> int:
-        return sum(
-            is_number_like(cell) or (bool(cell) and is_missing(cell)) if number
-            else bool(cell) and column.count(cell) > later.count(cells)
-            for cell, column, number in zip(cells, by_column, numeric, strict=False)
-        )  # fmt: skip
-
-    def is_data(cells: list[str]) -> bool:
-        return is_wide(cells) and data_cells(cells) > 0
-
-    first = next((i for i, (_, cells) in enumerate(rows) if is_data(cells)), len(rows))
-    headers = [i for i in range(first) if is_wide(rows[i][1])]
-    # The last row of words above the data, unless it repeats itself as a row of units does.
-    distinct = [
-        i for i in headers if len(set(filter(None, rows[i][1]))) == sum(map(bool, rows[i][1]))
+    lines = [cells for _, cells in rows]
+    body = _Body(lines[len(lines) // 2 :])
+    widths = [_filled(cells) for cells in lines]
+    # A title may hold a number, so long as a wider row of words follows it.
+    worded = (i for i, cells in enumerate(lines[:20]) if i and not body.has(cells))
+    below = next((i for i in worded if widths[i] >= body.filled and widths[i] > max(widths[:i])), 0)
+    wide = [
+        i
+        for i in range(below, len(lines))
+        if widths[i] >= max(min(2, body.filled), body.filled - 1)
     ]
-    at = (distinct or headers)[-1 if any(numeric) else 0] if headers else None
-    if at is None and first < len(rows) and (header or _counts_columns(rows[first][1], later)):
+    first = next((i for i in wide if body.has(lines[i])), len(lines))
+    headers = [i for i in wide if i < first]
+    # The last row of words above the data, unless it repeats itself as a row of units does.
+    distinct = [i for i in headers if len(set(lines[i]) - {""}) == widths[i]]
+    at = (distinct or headers)[-1 if any(body.numeric) else 0] if headers else None
+    if at is None and first < len(lines) and (header or _counts_columns(lines[first], body.rows)):
         at = first
     if header is False or at is None:
-        start = next((i for i, (_, c) in enumerate(rows) if is_wide(c) or data_cells(c)), 0)
+        start = next((i for i, cells in enumerate(lines) if i in wide or body.has(cells)), 0)
         return _layout(None, rows[start:], rows[:start])
-    return _layout(rows[at][1], rows[at + 1 :], rows[:at])
+    return _layout(lines[at], rows[at + 1 :], rows[:at])
+
+
+class _Body:
+    """Rows from far enough down a file to be data, as a pattern for the first rows."""
+
+    def __init__(self, rows: list[list[str]]) -> None:
+        self.rows = rows
+        self.filled = Counter(map(_filled, rows)).most_common(1)[0][0]
+        self.columns = [list(column) for column in zip_longest(*rows, fillvalue="")]
+        self.numeric = list(map(is_numeric, self.columns))
+
+    def has(self, cells: list[str]) -> bool:
+        """Whether a row looks like these: by a number in its place, or a word that recurs."""
+        placed = list(zip(cells, self.columns, self.numeric, strict=False))
+        own = self.rows.count(cells)
+        if any(cell and column.count(cell) > own for cell, column, number in placed if not number):
+            return True
+        # Na is sodium among words, and a missing value among numbers or its own kind.
+        for_numbers = [cell for cell, _, number in placed if number and cell]
+        known = [cell for cell in for_numbers if not is_missing(cell)]
+        return any(map(is_number_like, known)) if known else bool(for_numbers)
+
+
+def _filled(cells: list[str]) -> int:
+    return sum(map(bool, cells))
 
 
 def _layout(header: list[str] | None, body: list[Record], titles: list[Record]) -> Layout:

@@ -34,6 +34,7 @@ from lockstep_spec.recipe import require_choice
 
 CHUNK_VALUES = 1 << 21
 MAX_WORKBOOK_BYTES = 2 << 30  # unpacked
+DAMAGED = zlib.error, zipfile.BadZipFile, pl.exceptions.PolarsError, pl.exceptions.PanicException
 
 
 def source_name(source: object) -> str:
@@ -60,7 +61,7 @@ def opened(source: object, options: Options) -> Iterator[Table]:
             f"{name} is not {options.encoding or 'UTF-8'} text. Name its encoding, for example "
             "with --encoding cp1252 or --encoding utf-16."
         ) from None
-    except (OSError, EOFError, zlib.error, zipfile.BadZipFile, pl.exceptions.PolarsError) as error:
+    except (OSError, EOFError, *DAMAGED) as error:
         reason = getattr(error, "strerror", None) or str(error).partition("\n")[0]
         raise InputError(f"Cannot read {name}: {reason}.") from None
 

@@ -4,7 +4,7 @@ Because each step starts afresh, errors do not compound. A `Replay` says how a s
 `Replay.of` gives the true one, and each suspected mistake replaces a field or two.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice
@@ -16,7 +16,7 @@ from lockstep.judging.bounded import Bounded, growth
 from lockstep.judging.directions import DIRECTIONS, Direction, decayed
 from lockstep.judging.precision import Format
 from lockstep.judging.rows import RULES, RowRule, unit_of
-from lockstep.judging.sums import EXTRA_OPERATIONS, Narrowing, Summing, sums
+from lockstep.judging.sums import EXTRA_OPERATIONS, Summing, sums
 from lockstep_spec import MOMENTUM, Array, Recipe, Rows, Trace, count
 
 UPDATE_OPERATIONS = 3  # on a parameter itself: a cast or a decay, the subtraction, one to spare
@@ -79,7 +79,7 @@ class Replay:
     bias_points: Callable[[Evidence], Bounded] | None = None
     """The same for the bias's gradient, if they differ."""
     row_weights: Callable[[int], Array] | None = None
-    narrowing: Narrowing | None = None
+    narrowing: Mapping[str, Format] = field(default_factory=dict)
     divisor: Callable[[Array], Array | float] = lambda sizes: sizes
     """What a batch's sums are divided by."""
     penalty_factor: Callable[[Array], Array | float] = lambda sizes: 1.0

@@ -5,10 +5,9 @@ their rows share one matrix product.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from itertools import islice
-from typing import NamedTuple
 
 import numpy as np
 
@@ -25,13 +24,6 @@ STEPS_AT_ONCE = 256
 EXTRA_OPERATIONS = 4  # around a sum: casting an input, a product, scaling, and one to spare
 
 
-class Narrowing(NamedTuple):
-    """Values that a suspected mistake passes through a narrower format."""
-
-    format: Format
-    sites: frozenset[str]
-
-
 @dataclass(frozen=True)
 class Summing:
     """How rows become sums."""
@@ -40,26 +32,18 @@ class Summing:
     format: Format
     row_weights: Callable[[int], Array] | None = None
     """How often each row of a batch of the given size counts."""
-    narrowing: Narrowing | None = None
-
-    def narrows(self, site: str) -> bool:
-        return self.narrowing is not None and site in self.narrowing.sites
+    narrowing: Mapping[str, Format] = field(default_factory=dict)
+    """The values that a suspected mistake passes through a narrower format, by name."""
 
     def cast(self, site: str, exact: Array) -> Array:
-        return (
-            self.narrowing.format.round(exact) if self.narrowing and self.narrows(site) else exact
-        )
+        return self.narrowing[site].round(exact) if site in self.narrowing else exact
 
     def narrow(self, site: str, values: Bounded) -> Bounded:
-        return (
-            values.narrowed(self.narrowing.format)
-            if self.narrowing and self.narrows(site)
-            else values
-        )
+        return values.narrowed(self.narrowing[site]) if site in self.narrowing else values
 
     def narrow_gradient(self, site: str, totals: Bounded) -> Bounded:
         """The weights' gradient comes out of the narrow product. The bias's may or may not."""
-        if not self.narrows(site):
+        if site not in self.narrowing:
             return totals
         cast = self.narrow(site, totals)
         cast.error[:, -1] += np.abs(cast.value - totals.value)[:, -1] + totals.error[:, -1]
@@ -108,9 +92,7 @@ def _groups(batches: Iterable[Rows], n_rows: int, parameters: int) -> Iterator[t
 def _blocks(
     problem: Problem, rows: Rows, size: int, steps: int
 ) -> Iterator[tuple[slice, Array, Array]]:
-    length = max(
-        1, min(BLOCK_VALUES // steps, GATHERED_VALUES // max(1, problem.features.shape[1]))
-    )
+    length = max(1, min(BLOCK_VALUES // steps, GATHERED_VALUES // problem.features.shape[1]))
     for first in range(0, size, length):
         part = slice(first, first + length)
         if isinstance(rows, slice):
@@ -144,7 +126,7 @@ def _block_sums(
 
     loss, slope = summand(terms.loss, terms.loss_size), summand(terms.slope, terms.slope_size)
     bias = slope
-    if how.narrows("slopes") or how.narrows("mean slopes"):
+    if how.narrowing.keys() & {"slopes", "mean slopes"}:
         cast = how.narrow("mean slopes", terms.slope.times(1 / size)).times(size)
         slope = summand(how.narrow("slopes", cast), terms.slope_size)
         # The bias's gradient is no product, so it may be summed from either.

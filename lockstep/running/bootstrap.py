@@ -18,8 +18,9 @@ class OwnPackages:
         return PathFinder.find_spec(name, [root]) if name in PACKAGES else None
 
 
+sys.meta_path.insert(0, OwnPackages())  # also in any process that a port spawns
+
 if __name__ == "__main__":
-    sys.meta_path.insert(0, OwnPackages())
     from lockstep.running.worker import serve
 
     serve()

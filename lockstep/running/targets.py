@@ -6,7 +6,6 @@ The harness describes a target as a message, and the worker loads it from that d
 import inspect
 import os
 import pickle
-import runpy
 import sys
 from contextlib import suppress
 from functools import cache
@@ -85,7 +84,11 @@ def load(target: Message) -> Any:
 def _run_file(file: str) -> dict[str, Any]:
     sys.argv = [file]
     sys.path = [str(Path(file).parent), *sys.path, str(Path.cwd())]
-    return runpy.run_path(file)
+    # Under its own name where that is free, so that processes that it spawns can import it.
+    module = ModuleType("lockstep_port" if Path(file).stem in sys.modules else Path(file).stem)
+    module.__file__, sys.modules[module.__name__] = file, module
+    exec(compile(Path(file).read_bytes(), file, "exec"), vars(module))
+    return vars(module)
 
 
 def backend(name: str, part: str = "") -> ModuleType:

@@ -57,6 +57,6 @@ def kill_group(leader: int) -> None:
 def own_traceback(error: BaseException) -> str:
     """The traceback without the harness's frames, so that it starts in the user's file."""
     report = traceback.TracebackException.from_exception(error)
-    harness = (str(Path(__file__).parent), "<frozen")
+    harness = str(Path(__file__).parent), "<frozen"
     report.stack[:] = [frame for frame in report.stack if not frame.filename.startswith(harness)]
     return "".join(report.format()).rstrip()

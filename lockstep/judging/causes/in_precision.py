@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from lockstep.judging.causes.cause import Form, cause, fixed
 from lockstep.judging.precision import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, TF32, Format
-from lockstep.judging.sums import Narrowing
 from lockstep_spec import Recipe
 
 FORWARD = {"features", "weights"}
@@ -51,7 +50,7 @@ def lower_precision(recipe: Recipe, format: Format) -> Iterator[Form]:
     for narrow in (f for f in FORMATS if f.bits < format.bits):
         yield fixed(f"{narrow.name}, for the rate", rate=narrow.round)
         for what, sites in SITES:
-            narrowing = Narrowing(narrow, frozenset(sites))
+            narrowing = dict.fromkeys(sites, narrow)
             yield fixed(f"{narrow.name}, for {what}", narrowing=narrowing)
     if format is FLOAT64:
         yield SINGLE_SOMEWHERE
