@@ -45,7 +45,7 @@ def main() -> None:
             "pytest without the plugin": [*pytest, f"{tests}::test_other", "-p", "no:lockstep"],
             "pytest with the plugin unused": [*pytest, f"{tests}::test_other"],
             "pytest with one `assert_parity`": [*pytest, f"{tests}::test_used"],
-        })  # fmt: skip
+        }, rounds=3)  # fmt: skip
     script, compare, *alone = list(times.values())[:4]
     print(
         f"compare / script: {compare / script:.2f}; compare / slowest backend: "

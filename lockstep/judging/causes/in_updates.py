@@ -17,6 +17,7 @@ from lockstep.judging.rows import unit_of
 from lockstep_spec import ADAM_EPSILON, MOMENTUM, Array, Recipe, Rows, count
 
 FACTORS = (1e-9, 1e12)  # a port that does not move has no rate to speak of
+MOST_DECAY = 0.9
 STRENGTHS = (0.0, 1e-4, 1e-2, 1.0)
 
 
@@ -150,8 +151,10 @@ def decoupled_decay(recipe: Recipe, format: Format) -> Iterator[Form]:
     def changes(strength: float, l2: float, on_bias: bool, afterwards: bool) -> dict[str, Any]:
         def updates(step: Bounded, evidence: Evidence) -> Bounded:
             decayed = evidence.before.plus(step.times(-1)) if afterwards else evidence.before
-            share = evidence.case.recipe.learning_rate * strength * (_is_weight(step) | on_bias)
-            return step.plus(decayed.times(share).rounded(4 * unit_of(format)))
+            # A decay that takes everything would explain any port that is stuck at zero.
+            share = min(evidence.case.recipe.learning_rate * strength, MOST_DECAY)
+            shares = share * (_is_weight(step) | on_bias)
+            return step.plus(decayed.times(shares).rounded(4 * unit_of(format)))
 
         return {"l2": l2, "updates": updates}
 
