@@ -8,6 +8,7 @@ import tensorflow as tf
 from lockstep_spec import Array, DeviceError, Recipe
 
 VERSION = f"TensorFlow {tf.__version__}"
+ALIGNMENT = 64  # bytes, which TensorFlow's kernels insist on
 
 # Without this TensorFlow takes nearly all of a GPU's memory. It is read at the GPU's first use.
 os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
@@ -31,5 +32,10 @@ def select_device(recipe: Recipe) -> str:
 
 def place(values: Array, recipe: Recipe) -> tf.Tensor:
     """The values as a tensor on the recipe's device. An enclosing tf.device picks its number."""
-    with tf.device(f"/device:{select_device(recipe)}:*"):
-        return tf.identity(np.asarray(values, recipe.dtype))
+    array, kind = np.asarray(values, recipe.dtype, order="C"), select_device(recipe)
+    with tf.device(f"/device:{kind}:*"):
+        # A plain conversion copies twice. Features are only read, so they can be shared instead.
+        shareable = array.ndim == 2 and array.size and array.flags.writeable
+        if kind == "CPU" and shareable and array.ctypes.data % ALIGNMENT == 0:
+            return tf.identity(tf.experimental.dlpack.from_dlpack(array.__dlpack__()))
+        return tf.identity(array)

@@ -55,7 +55,7 @@ class Jobs:
         settings, train = Recipe(**recipe), targets.load(target)
         if settings.device == "gpu" and _frameworks():
             _require_gpu()
-        seen = record(train(wire.unpack(problem, "c"), settings), limit, shapes, self.send)
+        seen = record(train(wire.unpack(problem), settings), limit, shapes, self.send)
         if settings.device == "gpu" and seen.get("device") == "cpu":
             _require_gpu()
         versions = (f"{n} {sys.modules[n].__version__}" for n in _frameworks()[:1] or ["numpy"])
@@ -112,13 +112,13 @@ class Jobs:
 
     def probabilities(self, name: str, problem: Message, recipe: Message) -> Array:
         """What the problem's starting parameters predict for its features."""
-        backend, settings, data = targets.backend(name), Recipe(**recipe), wire.unpack(problem, "r")
+        backend, settings, data = targets.backend(name), Recipe(**recipe), wire.unpack(problem)
         arguments = data.features, data.start["weights"], data.start["bias"]
         return to_array(backend.probabilities(*(backend.place(a, settings) for a in arguments)))
 
 
 def _shard(problem: Message, shard: list[int] | None) -> Problem:
-    whole = wire.unpack(problem, "r")
+    whole = wire.unpack(problem)
     return subset(whole, slice(*shard)) if shard else whole
 
 

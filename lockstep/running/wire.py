@@ -7,7 +7,7 @@ Large problems do not travel at all: they are written once, and every worker map
 import json
 from collections.abc import Mapping
 from pathlib import Path
-from typing import IO, Any, Literal
+from typing import IO, Any
 
 import numpy as np
 
@@ -69,11 +69,11 @@ def pack(problem: Problem, stem: Path) -> Message:
     }
 
 
-def unpack(message: Message, mode: Literal["r", "c"]) -> Problem:
-    """The problem in a message. In mode "c" a write to a mapped page makes a private copy."""
+def unpack(message: Message) -> Problem:
+    """The problem in a message. A write to a mapped page makes a private copy."""
 
     def load(stored: Array | str) -> Array:
-        return np.asarray(np.load(stored, mmap_mode=mode)) if isinstance(stored, str) else stored
+        return np.asarray(np.load(stored, mmap_mode="c")) if isinstance(stored, str) else stored
 
     start = {name: load(stored) for name, stored in message["start"].items()}
     return Problem(load(message["features"]), load(message["labels"]), start)
