@@ -188,3 +188,12 @@ def test_a_sketch_keeps_lengths_and_misses_no_element():
     noise = np.random.default_rng(0).normal(size=10_007)
     assert np.linalg.norm(sketch(noise)) == pytest.approx(np.linalg.norm(noise), rel=0.3)
     assert all(np.linalg.norm(sketch(one)) == 1 for one in np.eye(200))
+
+
+def test_first_format_still_opens(root):
+    saved, known = (
+        root / "tests/fixtures" / n for n in ("model-run-v1.csv", "model_run_reference.py")
+    )
+    result = lockstep.check(saved, reference=known)
+    assert (result.verdict, result.agree_through_step) == ("match", 4)
+    assert lockstep.check(saved, reference=known, lr=0.1001).verdict == "mismatch"
