@@ -12,7 +12,7 @@ RULES = ("Lockstep", "assert_close", "absolute 1e-5", "absolute 1e-3")
 
 def trajectory(train: Train, problem: Problem, recipe: Recipe) -> Array:
     """A row per step: the loss, then every parameter by sorted name."""
-    from lockstep.running.snapshots import to_array
+    from lockstep.recording.snapshots import to_array
 
     own = Problem(
         problem.features.copy(),

@@ -15,7 +15,7 @@ import lockstep
 from benchmarks.peers import seconds
 from benchmarks.processes import ENVIRONMENT, python
 from lockstep.cases import Case, generated
-from lockstep.judging.examination import evidence_of, judge
+from lockstep.checking.logistic.examination import evidence_of, judge
 from lockstep.running.side import Run
 from lockstep_spec import Recipe, Trace
 

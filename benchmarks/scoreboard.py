@@ -16,9 +16,7 @@ from benchmarks import fixed, spellings
 from benchmarks.blind import correct, faulty
 from lockstep import Problem, Recipe
 from lockstep.cases import Case, problem_of, safe_rate, suite, with_rate
-from lockstep.commands.check import judge_port
-from lockstep.judging.examination import sum_up
-from lockstep.options import Options
+from lockstep.checking.logistic.examination import judge_port, sum_up
 from lockstep.running.side import Side, launching
 from lockstep.running.targets import backend, describe_function
 from lockstep_spec import Array, Steps, Train
@@ -102,7 +100,7 @@ def judged(
     """What `check` says, with one worker for all runs."""
     cases = suite(replace(case.recipe, learning_rate=Recipe.learning_rate)) if on_suite else [case]
     side = replace(side, target=describe_function(port))
-    trials, diagnoses = judge_port(side, cases, Options(dtype=case.recipe.dtype), not on_suite)
+    trials, diagnoses = judge_port(side, cases, case.recipe.dtype, not on_suite)
     overall = sum_up(trials)
     return overall.verdict, overall.tolerance_used or 0, [diagnosis.id for diagnosis in diagnoses]
 

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from lockstep.options import Options
 from lockstep_spec import MOMENTUM, Array, InputError, Problem, Recipe
 from lockstep_spec.shards import subset
 
@@ -150,6 +151,35 @@ def safe_rate(case: Case) -> float:
         raise InputError("The data's numbers are too large for any rate: try --standardize.")
     digits = f"{rate:.15e}"
     return float(digits[0] + digits[digits.index("e") :])
+
+
+MAX_STEPS = 10_000_000  # about a minute of the smallest steps
+MAX_RECORDED_VALUES = 100_000_000  # 800 MB, of which judging holds several copies
+
+
+def case_under(
+    options: Options, name: str, problem: Problem, rate: float | None = None, recorded: bool = True
+) -> Case:
+    """The problem under the options. Without a rate from anywhere, a safe one is chosen."""
+    recipe = options.recipe()
+    start = options.start.applied(np.append(problem.start["weights"], problem.start["bias"]))
+    try:
+        with np.errstate(over="raise"):
+            cast = problem_of(problem.features, problem.labels, start, recipe.dtype)
+    except FloatingPointError:
+        raise InputError(
+            "The data or the start holds a number too large for float32: use --dtype float64."
+        ) from None
+    case = Case(name, cast, recipe)
+    if case.n_rows and (
+        case.steps > MAX_STEPS or recorded * case.steps * len(start) > MAX_RECORDED_VALUES
+    ):
+        raise InputError(
+            f"{case.steps:,} steps of {len(start):,} parameters are past the limit of "
+            f"{MAX_STEPS:,} steps or {MAX_RECORDED_VALUES:,} values. Lower --epochs or raise "
+            "--batch-size."
+        )
+    return with_rate(case, options.training.lr or rate or safe_rate(case))
 
 
 PROBE_BATCH = 12

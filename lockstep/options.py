@@ -1,30 +1,34 @@
-"""The options that several commands share, and the case that they describe."""
+"""The options that several commands share, in groups by the job that they serve."""
 
 import os
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 
-from lockstep.cases import Case, problem_of, safe_rate, with_rate
-from lockstep_spec import Array, InputError, Problem, Recipe
+from lockstep_spec import Array, InputError, Recipe
 from lockstep_spec.recipe import MAX_SEED, require_choice, require_whole
 
-MAX_STEPS = 10_000_000
-MAX_TRACE_VALUES = 100_000_000
-TIMEOUT_SECONDS = 60.0
-COMPILE_SECONDS = 240.0
+TIMEOUT_SECONDS = 60.0  # enough to import a framework on a busy machine
+COMPILE_SECONDS = 240.0  # the first torch.compile also builds its C++ headers
 VALUES_PER_SECOND = 2e6  # slower than any array library, so large data extends the time limit
 
 Assignments = str | Sequence[str] | Mapping[str, Any]
 """`NAME=VALUE` once or several times, or a mapping."""
 
 
+class Group:
+    """Each field is the command-line option of the same name. None means that it was not given."""
+
+    def given(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if value is not None}
+
+
 @dataclass(frozen=True)
-class Options:
-    """Each is the command-line option of the same name. None means that it was not given."""
+class Training(Group):
+    """What to change in the recipe."""
 
     lr: float | None = None
     epochs: int | None = None
@@ -33,77 +37,20 @@ class Options:
     batch_size: int | None = None
     shuffle_seed: int | None = None
     l2: float | None = None
+    dtype: str | None = None
+    mode: str | None = None
+    workers: int | None = None
+
+
+@dataclass(frozen=True)
+class Start(Group):
+    """Where logistic regression starts."""
+
     init_weights: str | Sequence[float] | None = None
     init_bias: float | None = None
     init_seed: int | None = None
 
-    dtype: str | None = None
-    mode: str | None = None
-    workers: int | None = None
-    device: Assignments | None = None
-    python: Assignments | None = None
-    timeout: float | None = None
-
-    target: str | int | None = None
-    features: str | Sequence[str | int] | None = None
-    categorical: str | Sequence[str | int] | None = None
-    positive: object = None
-    standardize: bool | None = None
-    drop_missing: bool | None = None
-    encoding: str | None = None
-    decimal: str | None = None
-    header: bool | None = None
-    sheet: str | None = None
-
-    @classmethod
-    def of(cls, keywords: Mapping[str, Any]) -> Self:
-        """From keywords, among which `recipe=Recipe(...)` stands for all of a recipe's options."""
-        given = {name: value for name, value in keywords.items() if value is not None}
-        if "recipe" in given:
-            if not isinstance(recipe := given.pop("recipe"), Recipe):
-                raise InputError(f"recipe takes a lockstep.Recipe, not {recipe!r:.80}.")
-            given = recipe_options(recipe) | given
-        known = [f.name for f in fields(cls)]
-        if unknown := given.keys() - known:
-            raise InputError(f"No option is named {min(unknown)!r}. Options: {', '.join(known)}.")
-        options = cls(**given)
-        options.recipe()  # so that a bad value is refused before any work is done
-        return options
-
-    def given(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if value is not None}
-
-    def recipe(self, defaults: Recipe | None = None) -> Recipe:
-        given = self.given() | {"learning_rate": self.lr, "device": _named(self.device).get("")}
-        chosen: dict[str, Any] = {
-            f.name: given[f.name] for f in fields(Recipe) if given.get(f.name) is not None
-        }
-        return replace(defaults or Recipe(), **chosen)
-
-    def sides(self, names: Sequence[str]) -> tuple[dict[str, str], dict[str, str]]:
-        """The interpreter and the device of each side that has its own."""
-        pythons, devices = _named(self.python), _named(self.device)
-        devices.pop("", None)
-        for option, chosen in ("--python", pythons), ("--device", devices):
-            if unknown := chosen.keys() - names:
-                raise InputError(
-                    f"{option} takes NAME=VALUE, where NAME is one of {', '.join(names)}; "
-                    f"it was given {min(unknown) or chosen['']!r}."
-                )
-        for device in devices.values():
-            require_choice("--device", device, ("auto", "cpu", "gpu"))
-        return {name: os.path.expanduser(path) for name, path in pythons.items()}, devices  # noqa: PTH111 (a bare name must stay bare)
-
-    def time_limit(self, values: int = 0) -> float:
-        """The seconds that a worker may take over one step, its start-up included."""
-        if self.timeout is None:
-            compiling = COMPILE_SECONDS * (self.mode == "compiled")
-            return TIMEOUT_SECONDS + compiling + values // VALUES_PER_SECOND
-        if not self.timeout > 0:
-            raise InputError(f"--timeout must be a positive number of seconds, not {self.timeout}.")
-        return self.timeout
-
-    def start(self, default: Array) -> Array:
+    def applied(self, default: Array) -> Array:
         """The weights and then the bias to start from."""
         start = np.array(default, float)
         if self.init_seed is not None:
@@ -135,29 +82,98 @@ class Options:
                 f"--init-weights takes numbers such as -4,29, not {self.init_weights!r}."
             ) from None
 
-    def case(
-        self, name: str, problem: Problem, rate: float | None = None, recorded: bool = True
-    ) -> Case:
-        """The problem under these options. Without a rate from anywhere, a safe one is chosen."""
-        recipe = self.recipe()
-        start = self.start(np.append(problem.start["weights"], problem.start["bias"]))
-        try:
-            with np.errstate(over="raise"):
-                cast = problem_of(problem.features, problem.labels, start, recipe.dtype)
-        except FloatingPointError:
-            raise InputError(
-                "The data or the start holds a number too large for float32: use --dtype float64."
-            ) from None
-        case = Case(name, cast, recipe)
-        if case.n_rows and (
-            case.steps > MAX_STEPS or recorded * case.steps * len(start) > MAX_TRACE_VALUES
-        ):
-            raise InputError(
-                f"{case.steps:,} steps of {len(start):,} parameters are past the limit of "
-                f"{MAX_STEPS:,} steps or {MAX_TRACE_VALUES:,} values. Lower --epochs or raise "
-                "--batch-size."
-            )
-        return with_rate(case, self.lr or rate or safe_rate(case))
+
+@dataclass(frozen=True)
+class Running(Group):
+    """Where each side runs, and how long it may take."""
+
+    device: Assignments | None = None
+    python: Assignments | None = None
+    timeout: float | None = None
+
+    def sides(self, names: Sequence[str]) -> tuple[dict[str, str], dict[str, str]]:
+        """The interpreter and the device of each side that has its own."""
+        pythons, devices = _named(self.python), _named(self.device)
+        devices.pop("", None)
+        for option, chosen in ("--python", pythons), ("--device", devices):
+            if unknown := chosen.keys() - names:
+                raise InputError(
+                    f"{option} takes NAME=VALUE, where NAME is one of {', '.join(names)}; "
+                    f"it was given {min(unknown) or chosen['']!r}."
+                )
+        for device in devices.values():
+            require_choice("--device", device, ("auto", "cpu", "gpu"))
+        return {name: os.path.expanduser(path) for name, path in pythons.items()}, devices  # noqa: PTH111 (a bare name must stay bare)
+
+
+@dataclass(frozen=True)
+class Columns(Group):
+    """Which of a table's columns are trained on, and in what form."""
+
+    target: str | int | None = None
+    features: str | Sequence[str | int] | None = None
+    categorical: str | Sequence[str | int] | None = None
+    positive: object = None
+    standardize: bool | None = None
+
+
+@dataclass(frozen=True)
+class Reading(Group):
+    """How a file is read as a table."""
+
+    drop_missing: bool | None = None
+    encoding: str | None = None
+    decimal: str | None = None
+    header: bool | None = None
+    sheet: str | None = None
+
+
+@dataclass(frozen=True)
+class Options:
+    """All that one command was given. Each part of Lockstep takes only the groups that it needs."""
+
+    training: Training = Training()
+    start: Start = Start()
+    running: Running = Running()
+    columns: Columns = Columns()
+    reading: Reading = Reading()
+
+    @classmethod
+    def of(cls, keywords: Mapping[str, Any]) -> Self:
+        """From keywords, among which `recipe=Recipe(...)` stands for all of a recipe's options."""
+        given = {name: value for name, value in keywords.items() if value is not None}
+        if "recipe" in given:
+            if not isinstance(recipe := given.pop("recipe"), Recipe):
+                raise InputError(f"recipe takes a lockstep.Recipe, not {recipe!r:.80}.")
+            given = recipe_options(recipe) | given
+        groups = vars(cls()).values()
+        known = [name for group in groups for name in vars(group)]
+        if unknown := given.keys() - known:
+            raise InputError(f"No option is named {min(unknown)!r}. Options: {', '.join(known)}.")
+        options = cls(*(replace(g, **{name: given.get(name) for name in vars(g)}) for g in groups))
+        options.recipe()  # so that a bad value is refused before any work is done
+        return options
+
+    def given(self) -> dict[str, Any]:
+        return {k: v for group in vars(self).values() for k, v in group.given().items()}
+
+    def updated(self, **changes: object) -> Self:
+        return self.of(self.given() | changes)
+
+    def recipe(self, defaults: Recipe | None = None) -> Recipe:
+        given = self.training.given()
+        given["device"] = _named(self.running.device).get("")
+        given["learning_rate"] = given.pop("lr", None)
+        return replace(defaults or Recipe(), **{k: v for k, v in given.items() if v is not None})
+
+    def time_limit(self, values: int = 0) -> float:
+        """The seconds that a worker may take over one step, its start-up included."""
+        if (timeout := self.running.timeout) is None:
+            compiling = COMPILE_SECONDS * (self.training.mode == "compiled")
+            return TIMEOUT_SECONDS + compiling + values // VALUES_PER_SECOND
+        if not timeout > 0:
+            raise InputError(f"--timeout must be a positive number of seconds, not {timeout}.")
+        return timeout
 
     def command(self, *words: object, **more: object) -> str:
         """The command line that has these options."""

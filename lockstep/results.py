@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields, is_dataclass
+from functools import singledispatch
 from typing import Any, Literal
 
 import numpy as np
@@ -35,14 +36,21 @@ class Shown(Record):
     """A result that prints as it does in the terminal, and displays itself in a notebook."""
 
     def __str__(self) -> str:
-        from lockstep.reporting.terminal import as_text
-
         return as_text(self)
 
-    def _repr_html_(self) -> str:
-        from lockstep.reporting.page import embedded
+    def _repr_html_(self) -> str | None:
+        return as_html(self)
 
-        return embedded(self)
+
+@singledispatch
+def as_text(result: object) -> str:
+    """`lockstep.reporting` registers the real views, so that these values need not import it."""
+    return repr(result)
+
+
+@singledispatch
+def as_html(result: object) -> str | None:
+    return None
 
 
 def _plain(value: Any) -> Any:
@@ -180,6 +188,39 @@ class Result(Outcome, Shown):
     parameter_names: list[str] | None = unlisted()
     points: tuple[Array, Array, Array] | None = unlisted()
     """Features, labels and start, where there are two features to draw."""
+
+
+@dataclass(frozen=True)
+class Timing(Record):
+    backend: str
+    mode: str
+    device: str
+    dtype: str
+    verdict: Verdict
+    message: str = ""
+    seconds_per_epoch: float | None = None
+    compile_seconds: float | None = None
+    """How much longer the first run took than the second: compiling, and other warming up."""
+    peak_bytes: int | None = None
+    """Of the largest worker process, with its framework and its data."""
+    bandwidth_share: float | None = None
+    """The time of one pass over the data, over that of an epoch. For the CPU only."""
+
+
+@dataclass(frozen=True)
+class Benchmark(Shown):
+    verdict: Verdict
+    runs: list[Timing]
+    bytes_per_second: float
+    recipe: Recipe
+    data: Understood
+    command: str
+
+
+@dataclass(frozen=True)
+class Tour(Shown):
+    output: str
+    absent: dict[str, str]
 
 
 def outcome_of(outcome: Outcome) -> dict[str, Any]:

@@ -9,7 +9,7 @@ import pytest
 
 from lockstep import Recipe
 from lockstep.cases import example
-from lockstep.judging.examination import observe
+from lockstep.checking.logistic.examination import observe
 from lockstep.running.side import launching
 
 

@@ -7,8 +7,8 @@ import pytest
 
 from lockstep import Problem, Recipe
 from lockstep.cases import EXAMPLE_FEATURES, example
-from lockstep.commands.compare import compare_sides
-from lockstep.judging.examination import observe
+from lockstep.checking.logistic.backends import compare_sides
+from lockstep.checking.logistic.examination import observe
 from lockstep.running.targets import describe
 
 DISTANCE_FROM_EXACT = {"float64": 1e-12, "float32": 1e-5}

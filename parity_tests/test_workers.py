@@ -9,8 +9,8 @@ import pytest
 
 from lockstep import Recipe
 from lockstep.cases import example
-from lockstep.commands.compare import compare_sides
-from lockstep.judging.examination import observe
+from lockstep.checking.logistic.backends import compare_sides
+from lockstep.checking.logistic.examination import observe
 from lockstep.running.side import launching
 
 TEAMS = list(product(["tf", "torch"], ["cpu", "gpu"], [2, 3, 4]))

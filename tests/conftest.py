@@ -8,9 +8,7 @@ import numpy as np
 import pytest
 from hypothesis import settings
 
-from lockstep.commands.check import judge_port
-from lockstep.judging.examination import sum_up
-from lockstep.options import Options
+from lockstep.checking.logistic.examination import judge_port, sum_up
 from lockstep.running.side import launching
 from lockstep.running.targets import describe
 
@@ -58,9 +56,7 @@ def judged():
 
         def judge(port, cases, dtype=None):
             own = replace(side, target=describe(port))
-            trials, diagnoses = judge_port(
-                own, cases, Options(dtype=dtype), cases[0].name == "data"
-            )
+            trials, diagnoses = judge_port(own, cases, dtype, cases[0].name == "data")
             return sum_up(trials), diagnoses
 
         yield judge

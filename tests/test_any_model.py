@@ -10,7 +10,7 @@ import pytest
 import lockstep
 from impl_numpy.optimizer import OPTIMIZERS
 from lockstep import InputError, Problem, Recipe
-from lockstep.running.sketch import sketch
+from lockstep.recording.sketch import sketch
 
 
 def setup():

@@ -11,9 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lockstep import InputError
-from lockstep.data import delimited, table
-from lockstep.data.dataset import load
 from lockstep.options import Options
+from lockstep.tables import delimited, table
+from lockstep.tables.loading import load
 
 CLEAN = (
     ""
@@ -57,7 +57,7 @@ FORMS = {
 
 
 def read(source, **options):
-    return load(source, Options(**options))
+    return load(source, Options.of(options))
 
 
 def assert_clean(dataset):

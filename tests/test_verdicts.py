@@ -13,7 +13,7 @@ import lockstep
 from benchmarks import scoreboard, spellings
 from lockstep import Problem, Recipe
 from lockstep.cases import Case, example, generated
-from lockstep.judging.drift import end_to_end
+from lockstep.checking.logistic.drift import end_to_end
 from lockstep.results import Divergence
 
 

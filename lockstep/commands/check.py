@@ -9,28 +9,27 @@ from typing import Any
 import numpy as np
 
 import impl_numpy
-from lockstep.cases import Case, probes, suite
-from lockstep.commands.setting import chosen_case, path_of, port_name, setting_of
-from lockstep.data.dataset import Dataset
-from lockstep.data.saved import find_saved, save_runs
-from lockstep.data.traces import read_trace
-from lockstep.files import PathLike, protect
-from lockstep.judging.drift import end_to_end
-from lockstep.judging.examination import (
+from lockstep.cases import Case, case_under, probes, suite
+from lockstep.checking.logistic.drift import end_to_end
+from lockstep.checking.logistic.examination import (
     Trial,
     evidence_of,
-    examine,
-    examine_with_probes,
     explain,
-    explain_with_suite,
     judge,
+    judge_port,
+    setting_of,
     sum_up,
 )
+from lockstep.commands.setting import chosen_case, path_of, port_name
 from lockstep.options import Options
 from lockstep.reporting import deliver
 from lockstep.results import Diagnosis, Finding, Result, outcome_of
 from lockstep.running import targets
-from lockstep.running.side import Run, Side, launching
+from lockstep.running.side import Run, launching
+from lockstep.storage.files import PathLike, protect
+from lockstep.storage.saved import find_saved, save_runs
+from lockstep.storage.traces import read_trace
+from lockstep.tables.dataset import Dataset
 from lockstep_spec import InputError, Problem, Trace, Train
 from lockstep_spec.recipe import require_choice
 
@@ -65,13 +64,13 @@ def check(
         settings, dataset, trials = _judge_trace(Path(str(port)), data, settings)
         diagnoses = explain(trials)
     else:
-        pythons, devices = settings.sides(["port"])
+        pythons, devices = settings.running.sides(["port"])
         cases, dataset = _cases(data, settings, case)
         limit = settings.time_limit(cases[0].problem.features.size)
         with launching(pythons, devices, limit) as launch:
             side = launch.port("port", target)
             trials, diagnoses = judge_port(
-                side, cases, settings, own_data=dataset is not None and not case
+                side, cases, settings.training.dtype, own_data=dataset is not None and not case
             )
 
     result = _result(trials, diagnoses, dataset, settings)
@@ -91,26 +90,15 @@ def check(
     return deliver(result, report)
 
 
-def judge_port(
-    side: Side, cases: list[Case], options: Options, own_data: bool
-) -> tuple[list[Trial], list[Diagnosis]]:
-    """Run a port on the user's own case with its probes, or on built-in cases."""
-    if not own_data:
-        trials = examine(side, cases, options.dtype)
-        return trials, explain(trials)
-    trials = examine_with_probes(side, cases[0], options.dtype)
-    return trials, explain_with_suite(side, trials, options.dtype)
-
-
 def _cases(data: object, options: Options, chosen: str | None) -> tuple[list[Case], Dataset | None]:
     first, dataset = chosen_case(data, options)
     if dataset:
         cases = [first, *probes(first)] if chosen else [first]
-    elif options.init_weights is not None:  # those weights fit the example alone
+    elif options.start.init_weights is not None:  # those weights fit the example alone
         cases = [first]
     else:
         built_in = suite(options.recipe())
-        cases = [options.case(c.name, c.problem, c.recipe.learning_rate) for c in built_in]
+        cases = [case_under(options, c.name, c.problem, c.recipe.learning_rate) for c in built_in]
     if chosen is not None:
         require_choice("--case", chosen, tuple(case.name for case in cases))
     return [case for case in cases if chosen in (None, case.name)], dataset
@@ -121,7 +109,7 @@ def _judge_trace(
 ) -> tuple[Options, Dataset | None, list[Trial]]:
     if path.suffix == ".json" and path.with_suffix(".csv").is_file():  # a saved run's other half
         path = path.with_suffix(".csv")
-    trace, saved = read_trace(path, options), find_saved(path)
+    trace, saved = read_trace(path, options.reading), find_saved(path)
     n_weights = trace.parameters.shape[1] - 1
     if saved:
         options = Options.of(saved.options | options.given())
@@ -130,10 +118,10 @@ def _judge_trace(
         ):
             raise InputError(f"The data of {path} is not at hand: lockstep check {path} DATA.")
         data = saved.data if data is None else data
-        case, dataset = chosen_case(data, replace(options, init_weights=None), n_weights)
+        case, dataset = chosen_case(data, options.updated(init_weights=None), n_weights)
         assert dataset
         saved.require_same(dataset)
-        case = options.case(case.name, case.problem)
+        case = case_under(options, case.name, case.problem)
     else:
         case, dataset = chosen_case(data, options, n_weights)
     shapes = case.shapes
@@ -146,8 +134,12 @@ def _judge_trace(
             )
         run = replace(run, odd_shapes={"loss": [], "parameters": shapes | {"weights": [n_weights]}})
         trace = Trace(np.empty((0, 1 + len(case.start))))
-    (trial,) = judge([(evidence_of(case, trace), run)], options.dtype)
-    if trial.finding.verdict == "mismatch" and not saved and None in (options.lr, options.epochs):
+    (trial,) = judge([(evidence_of(case, trace), run)], options.training.dtype)
+    if (
+        trial.finding.verdict == "mismatch"
+        and not saved
+        and None in (options.training.lr, options.training.epochs)
+    ):
         message = (
             f"{trial.finding.message} The trace was taken for a run at --lr "
             f"{case.recipe.learning_rate:g} for --epochs {case.recipe.epochs}; give its own if not."
@@ -178,7 +170,7 @@ def _result(
         overall = replace(overall, agree_through_step=shown.agree_through_step)
     return Result(
         **outcome_of(replace(overall, causes=causes)),
-        **setting_of(case, dataset, options),
+        **setting_of(case, dataset, options.training.lr is None),
         case=case.name,
         diagnoses=diagnoses,
         runs={"port": replace(shown, name="port"), "reference": reference(case)},

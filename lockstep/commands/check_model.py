@@ -6,19 +6,19 @@ from pathlib import Path
 
 import numpy as np
 
+from lockstep.checking.measured.causes import diagnose
+from lockstep.checking.measured.recording import Recording
+from lockstep.checking.measured.spread import LAST_BIT, REPEAT, Spread
+from lockstep.checking.measured.verdict import described, judge
 from lockstep.commands.setting import port_name
-from lockstep.data.saved_models import load_recording, save_recordings
-from lockstep.files import PathLike
-from lockstep.judging.any_model.causes import diagnose
-from lockstep.judging.any_model.recording import Recording
-from lockstep.judging.any_model.spread import LAST_BIT, REPEAT, Spread
-from lockstep.judging.any_model.verdict import described, judge
-from lockstep.judging.precision import FLOAT32
 from lockstep.options import Options
+from lockstep.recording.formats import FLOAT32
 from lockstep.results import Result, outcome_of
 from lockstep.running import targets
 from lockstep.running.side import Side, both, launching
 from lockstep.running.wire import Message
+from lockstep.storage.files import PathLike
+from lockstep.storage.saved_models import load_recording, save_recordings
 from lockstep_spec import InputError, Problem, Recipe, WorkerError
 
 MOST_STEPS = 1_000_000
@@ -28,7 +28,7 @@ NOT_IN_THE_FORWARD_PASS = {"initial-values", "loss-after-update", "loss-scale"}
 def check_model(
     port: object, reference: object, data: object, options: Options, save: PathLike | None
 ) -> Result:
-    pythons, devices = options.sides(["port", "reference"])
+    pythons, devices = options.running.sides(["port", "reference"])
     train, setup = _reference_functions(reference, data, options)
     target = targets.describe(port)
     command = options.command("check", port_name(port), reference=port_name(reference))
@@ -45,7 +45,9 @@ def check_model(
                 problem, _ = set_up()
                 candidate, recipe = load_recording(Path(str(port)), problem, launch.scratch.path())
             recipe = options.recipe(recipe)
-            result, recordings = judge_model(candidate, known, problem, recipe, options.dtype)
+            result, recordings = judge_model(
+                candidate, known, problem, recipe, options.training.dtype
+            )
             if save is not None:
                 save_recordings(save, recordings, problem, recipe, inputs=[port])
     except WorkerError as error:

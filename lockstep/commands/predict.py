@@ -9,12 +9,13 @@ import numpy as np
 
 from impl_numpy import model as arithmetic
 from lockstep.commands.setting import backend_names
-from lockstep.data.encoding import read_encoded
-from lockstep.files import PathLike, protect, writing
 from lockstep.fitting.engine import engine_for
 from lockstep.fitting.model import Model
 from lockstep.fitting.results import Fit, Predictions
 from lockstep.options import Options
+from lockstep.reporting import deliver
+from lockstep.storage.files import PathLike, protect, writing
+from lockstep.tables.encoding import read_encoded
 from lockstep_spec import InputError, Problem
 
 
@@ -41,7 +42,7 @@ def predict(
     fitted = model.model if isinstance(model, Fit) else Model.load(model)
     encoding, weights, bias = fitted.encoding, fitted.parameters[:-1], fitted.parameters[-1:]
     source = (data.features, data.labels) if isinstance(data, Problem) else data
-    dataset = read_encoded(source, settings, encoding)
+    dataset = read_encoded(source, settings.reading, encoding)
     with engine_for(backend, settings) as engine:
         problem = Problem(dataset.features, dataset.labels, {"weights": weights, "bias": bias})
         probabilities = engine.probabilities(problem, settings.recipe())
@@ -70,4 +71,4 @@ def predict(
     if output is not None:
         with writing(output) as file:
             result.write(file)
-    return result
+    return deliver(result, None)

@@ -4,13 +4,12 @@ import inspect
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
-from lockstep.cases import Case, example
-from lockstep.data.dataset import Dataset, load
+from lockstep.cases import Case, case_under, example
 from lockstep.options import Options, listed
-from lockstep.results import Understood
 from lockstep.running.targets import BACKENDS
+from lockstep.tables.dataset import Dataset
+from lockstep.tables.loading import load
 from lockstep_spec import InputError, Recipe
 from lockstep_spec.recipe import require_choice
 
@@ -22,7 +21,7 @@ def backend_names(backends: str | Sequence[str], options: Options) -> list[str]:
     for name in names:
         require_choice("A backend", name, BACKENDS)
     # Beside a framework, NumPy stays on the CPU as the reference. Alone, it cannot honour gpu.
-    own = options.sides(names)[1].get("numpy")
+    own = options.running.sides(names)[1].get("numpy")
     if own == "gpu" or (names == ["numpy"] and (own or options.recipe().device) == "gpu"):
         raise InputError("NumPy has no GPU. Choose the backend torch or tf, or --device cpu.")
     return names
@@ -33,23 +32,11 @@ def chosen_case(
 ) -> tuple[Case, Dataset | None]:
     """The user's data under the options, or else the example."""
     if data is None:
-        return options.case("example", example(Recipe()).problem, Recipe().learning_rate), None
+        return case_under(
+            options, "example", example(Recipe()).problem, Recipe().learning_rate
+        ), None
     dataset = load(data, options, n_weights)
-    return options.case("data", dataset.problem(options.standardize)), dataset
-
-
-def setting_of(case: Case, dataset: Dataset | None, options: Options) -> dict[str, Any]:
-    """The fields of a result that say what was trained."""
-    features, labels = case.problem.features, case.problem.labels
-    names = [f"x{i + 1}" for i in range(features.shape[1])]
-    data = dataset.understood() if dataset else Understood(case.name, case.n_rows, names)
-    return {
-        "recipe": case.recipe,
-        "rate_chosen": dataset is not None and options.lr is None,
-        "data": data,
-        "parameter_names": [*data.features, "bias"],
-        "points": (features, labels, case.start) if features.shape[1] == 2 else None,
-    }
+    return case_under(options, "data", dataset.problem(options.columns.standardize)), dataset
 
 
 def path_of(source: object) -> str | None:

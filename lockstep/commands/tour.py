@@ -2,23 +2,15 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from lockstep.commands.setting import backend_names
-from lockstep.files import PathLike, writing
 from lockstep.options import Options, listed
-from lockstep.reporting.summary import Summary, summarise
-from lockstep.reporting.tour.facts import gather
-from lockstep.reporting.tour.page import render
-from lockstep.results import Shown
+from lockstep.results import Tour
 from lockstep.running.targets import BACKENDS
+from lockstep.storage.files import PathLike, writing
+from lockstep.tour.facts import gather
+from lockstep.tour.page import render
 from lockstep_spec import WorkerError
-
-
-@dataclass(frozen=True)
-class Tour(Shown):
-    output: str
-    absent: dict[str, str]
 
 
 def tour(output: PathLike = "tour.html", *, backends: str | Sequence[str] = BACKENDS) -> Tour:
@@ -30,9 +22,3 @@ def tour(output: PathLike = "tour.html", *, backends: str | Sequence[str] = BACK
     with writing(output) as file:
         file.write(render(facts))
     return Tour(os.fspath(output), facts.absent)
-
-
-@summarise.register
-def _tour(result: Tour) -> Summary:
-    said = [(name, f"{why}, so its column is absent.") for name, why in result.absent.items()]
-    return Summary([], [], "match", f"wrote {result.output}", said)

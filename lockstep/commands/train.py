@@ -8,11 +8,8 @@ import numpy as np
 
 from impl_numpy import model as arithmetic
 from lockstep import progress
-from lockstep.cases import problem_of, with_rate
+from lockstep.cases import case_under, problem_of, with_rate
 from lockstep.commands.setting import backend_names, path_of
-from lockstep.data import scaling
-from lockstep.data.dataset import Dataset, Parts, read
-from lockstep.files import PathLike, protect
 from lockstep.fitting import newton
 from lockstep.fitting.engine import Engine, engine_for
 from lockstep.fitting.model import Model
@@ -21,6 +18,10 @@ from lockstep.fitting.parts import own_part
 from lockstep.fitting.results import LOGIT_BINS, Fit
 from lockstep.options import Options
 from lockstep.reporting import deliver
+from lockstep.storage.files import PathLike, protect
+from lockstep.tables import scaling
+from lockstep.tables.dataset import Dataset, Parts
+from lockstep.tables.loading import read
 from lockstep_spec import Array, InputError, Problem, Recipe
 
 COMPILING_PAYS_FROM = 3e9  # rows × (features + 20) × passes; the 20 stands for a row's exp and log
@@ -88,14 +89,21 @@ def _fit(dataset: Dataset, options: Options, engine: Engine) -> Fit:
         lambda own: max(engine.gather(own)),
     )
     means, spreads = np.zeros(len(names)), np.ones(len(names))
-    if options.standardize:
+    if options.columns.standardize:
         means, spreads = scaling.standardize(features, engine.total)
 
-    follows_recipe = any((options.lr, options.epochs, options.optimizer, options.batch_size))
+    follows_recipe = any(
+        (
+            options.training.lr,
+            options.training.epochs,
+            options.training.optimizer,
+            options.training.batch_size,
+        )
+    )
     passes = recipe.epochs if follows_recipe else 8
     work = n_rows * (len(names) + 20) * passes
-    if options.mode is None and engine.side is None and work > COMPILING_PAYS_FROM:
-        options = replace(options, mode="compiled")
+    if options.training.mode is None and engine.side is None and work > COMPILING_PAYS_FROM:
+        options = options.updated(mode="compiled")
     with np.errstate(all="ignore"):
         if follows_recipe:
             recipe, optimum = _follow_recipe(dataset, surface, options, engine)
@@ -167,7 +175,7 @@ def _converge(surface: Surface, recipe: Recipe, engine: Engine) -> Optimum:
 def _follow_recipe(
     dataset: Dataset, surface: Surface, options: Options, engine: Engine
 ) -> tuple[Recipe, Optimum]:
-    case = options.case("data", dataset.problem(), recorded=False)
+    case = case_under(options, "data", dataset.problem(), recorded=False)
     case = with_rate(case, min(engine.gather(case.recipe.learning_rate)))
     losses, parameters = engine.follow(case, case.recipe.steps(surface.n_rows))
     if not np.isfinite(parameters).all():

@@ -14,8 +14,8 @@ import impl_numpy
 from lockstep import progress
 from lockstep.cases import Case
 from lockstep.options import Options
+from lockstep.recording.snapshots import record
 from lockstep.running.side import Launcher, Side, launching
-from lockstep.running.snapshots import record
 from lockstep.running.wire import Message
 from lockstep_spec import Array, InputError, Problem, Recipe, WorkerError
 
@@ -38,7 +38,9 @@ class Engine:
     def side(self) -> Side | None:
         if self.backend == "numpy" and not self.launcher.pythons:
             return None
-        return self.launcher.backend(self.backend, self.options.workers or 1, self.launched)
+        return self.launcher.backend(
+            self.backend, self.options.training.workers or 1, self.launched
+        )
 
     def bind(self, problem: Problem, recipe: Recipe, n_rows: int) -> Callable[[Array], Array]:
         """The function from parameters to the summed loss and gradient, over all `n_rows`."""
@@ -129,13 +131,13 @@ class Engine:
 
 @contextmanager
 def engine_for(backend: str, options: Options, may_cluster: bool = False) -> Iterator[Engine]:
-    pythons, devices = options.sides([backend])
+    pythons, devices = options.running.sides([backend])
     launcher = _cluster_backend(backend) if may_cluster else None
     if launcher not in (None, backend):
         raise InputError(f"Under this cluster launcher, use --backend {launcher}.")
-    if (options.workers or 1) > 1 and (backend == "numpy" or launcher):
+    if (options.training.workers or 1) > 1 and (backend == "numpy" or launcher):
         raise InputError("--workers is for --backend torch or tf, on one machine with no launcher.")
-    limit = options.timeout or CLUSTER_TIMEOUT_SECONDS if launcher else options.time_limit()
+    limit = options.running.timeout or CLUSTER_TIMEOUT_SECONDS if launcher else options.time_limit()
     with launching(pythons, devices, limit) as launch:
         yield Engine(backend, options, launch, launcher is not None)
 

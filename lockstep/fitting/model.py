@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from lockstep.data.dataset import Column, Encoding
-from lockstep.files import PathLike, read_stored, write_stored
+from lockstep.storage.files import PathLike, read_stored, write_stored
+from lockstep.tables.dataset import Column, Encoding
 from lockstep_spec import Array
 
 KIND, VERSION = "lockstep-model", 1

@@ -4,8 +4,8 @@ import hashlib
 from collections import defaultdict
 from pathlib import Path
 
-from lockstep.data.dataset import Parts
 from lockstep.fitting.engine import Engine
+from lockstep.tables.dataset import Parts
 from lockstep_spec import InputError
 
 IDENTIFYING_BYTES = 1 << 16  # a Parquet file ends with its row counts and column statistics

@@ -7,7 +7,6 @@ from typing import IO
 import numpy as np
 
 from lockstep.fitting.model import Model
-from lockstep.reporting.summary import Grid, Summary, described, percent, recipe_words, summarise
 from lockstep.results import Shown, Understood, unlisted
 from lockstep_spec import Array, Recipe
 
@@ -70,50 +69,3 @@ def _as_text(name: str) -> str:
         r"[+\-][\d.]+(e[+\-]?\d+)?", name
     )
     return f"'{name}" if is_formula else name
-
-
-@summarise.register
-def _fit(fit: Fit) -> Summary:
-    errors = fit.standard_errors or {}
-    terms: list[tuple[str, float, float | None, float | None]]
-    terms = [("(intercept)", fit.intercept, fit.intercept_standard_error, None)]
-    terms += [
-        (n, value, errors.get(n), fit.odds_ratios[n]) for n, value in fit.coefficients.items()
-    ]
-    rows = [
-        [name, f"{value:.9g}", *("" if v is None else f"{v:.6g}" for v in (error, odds))]
-        for name, value, error, odds in terms
-    ]
-    how = "Newton's method" + f", l2 {fit.l2:g}" * bool(fit.l2)
-    how = recipe_words(fit.recipe) if fit.recipe else how
-    setting = f"{how}; {fit.version} on {fit.device}, {fit.dtype}"
-    said = [("log-likelihood", f"{fit.log_likelihood:.10g}"), ("accuracy", percent(fit.accuracy))]
-    if not errors:
-        said.append(("", "Only a converged, unpenalised cross-entropy fit has standard errors."))
-    if fit.saved_to:
-        said.append(("saved", fit.saved_to))
-    return Summary(
-        [*described(fit.data), setting],
-        [
-            Grid(
-                "Coefficients, in the data's units",
-                ["", "coefficient", "standard error", "odds ratio"],
-                rows,
-            )
-        ],
-        "match" if fit.converged else "inconclusive",
-        f"{'converged' if fit.converged else 'not converged'} after {fit.steps:,} steps",
-        said,
-    )
-
-
-@summarise.register
-def _predictions(result: Predictions) -> Summary:
-    scores = (
-        [("accuracy", f"{result.accuracy:.4f}"), ("log-loss", f"{result.log_loss:.6g}")]
-        if result.accuracy is not None
-        else []
-    )
-    return Summary(
-        described(result.data), [], "match", f"predicted {len(result.classes):,} rows", scores
-    )

@@ -6,7 +6,6 @@ from itertools import cycle
 
 import numpy as np
 
-from lockstep.commands.bench import Benchmark
 from lockstep.fitting.results import Fit
 from lockstep.reporting.plots import (
     BLUE,
@@ -25,7 +24,7 @@ from lockstep.reporting.plots import (
     numbers,
     rule,
 )
-from lockstep.results import Finding, Result
+from lockstep.results import Benchmark, Finding, Result
 from lockstep_spec import Array
 
 MOST_STEPS = 800

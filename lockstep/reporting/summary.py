@@ -1,232 +1,97 @@
 """What a result says, as words and tables. The terminal and the page lay out the same summary."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import singledispatch
 
-from lockstep.results import Finding, Result, Understood
-from lockstep_spec import Recipe
-
-LOSSES_SHOWN = 20
-PARAMETERS_SHOWN = 12
-
-
-@dataclass(frozen=True)
-class Grid:
-    title: str
-    header: list[str]
-    rows: list[list[str]]
-    page_only: bool = False
-
-
-@dataclass(frozen=True)
-class Summary:
-    setting: list[str]
-    """What was run."""
-    grids: list[Grid]
-    tone: str
-    """A verdict, which chooses the colour."""
-    headline: str
-    statements: list[tuple[str, str]] = field(default_factory=list)
-    """Each with a label, which may be empty."""
+from lockstep.fitting.results import Fit, Predictions
+from lockstep.reporting.verdict import summarise_verdict
+from lockstep.reporting.words import Grid, Summary, described, percent, recipe_words
+from lockstep.results import Benchmark, Timing, Tour
 
 
 @singledispatch
 def summarise(result: object) -> Summary:
-    """Each kind of result registers its own summary."""
     raise TypeError(type(result))
 
 
+summarise.register(summarise_verdict)
+
+
 @summarise.register
-def _parity(result: Result) -> Summary:
-    runs = {name: run for name, run in result.runs.items() if run.losses}
-    several = len(result.cases) > 1
-    grids = [_cases(result.cases)] if several else []
-    if runs:
-        wrong = result.first_divergence.step if result.first_divergence else None
-        tables = _losses(runs, wrong), _finals(runs, result)
-        grids += [replace(grid, page_only=several) for grid in tables]
-    if result.pairs:
-        header = ["pair", "largest loss gap", "final distance", "agree through step"]
-        rows = [
-            [
-                " – ".join(p.names),
-                *(f"{gap:.1e}" for gap in (p.loss_difference, p.parameter_difference)),
-                str(p.agree_through_step),
-            ]
-            for p in result.pairs
-        ]
-        grids.append(Grid("End to end", header, rows))
-    if result.tensors:
-        rows = [
-            [t.name, f"{t.distance:.1e}", f"{t.budget:.1e}", "wrong" if t.wrong else "right"]
-            for t in result.tensors
-        ]
-        grids.append(Grid("At the first wrong step", ["tensor", "distance", "budget", ""], rows))
-    return Summary(_setting(result), grids, result.verdict, _headline(result), _statements(result))
-
-
-def described(data: Understood) -> list[str]:
-    names = ", ".join(data.features[:PARAMETERS_SHOWN]) + ", …" * (
-        len(data.features) > PARAMETERS_SHOWN
-    )
-    features = f"{len(data.features):,} feature{'s' * (len(data.features) != 1)}"
-    line = f"{data.source}: {data.rows:,} rows, {features} ({names})"
-    if data.target is not None:
-        line += f"; target {data.target}, positive class {data.positive}"
-    return [line, *data.notes]
-
-
-def recipe_words(recipe: Recipe, rate: str | None = None) -> str:
-    parts = [
-        recipe.loss,
-        f"{recipe.optimizer} at {rate or f'rate {recipe.learning_rate:g}'}",
-        f"{recipe.epochs:,} epochs",
-        recipe.batch_size and f"batches of {recipe.batch_size:,}",
-        recipe.shuffle_seed is not None and f"shuffled with seed {recipe.shuffle_seed}",
-        recipe.l2 and f"l2 {recipe.l2:g}",
-        recipe.mode == "compiled" and "compiled",
-        recipe.workers > 1 and f"{recipe.workers} workers",
+def _fit(fit: Fit) -> Summary:
+    errors = fit.standard_errors or {}
+    terms: list[tuple[str, float, float | None, float | None]]
+    terms = [("(intercept)", fit.intercept, fit.intercept_standard_error, None)]
+    terms += [
+        (n, value, errors.get(n), fit.odds_ratios[n]) for n, value in fit.coefficients.items()
     ]
-    return ", ".join(str(part) for part in parts if part)
-
-
-def percent(share: float | None) -> str:
-    if share is None:
-        return ""
-    return f"{share:.1%}" if share <= 1 else f"{share:.2g}×"
-
-
-def _setting(result: Result) -> list[str]:
-    recipe = result.recipe
-    if recipe is None:
-        return []
-    if result.data is None:  # another model, whose reference decides what the recipe means
-        return [f"reference's recipe: rate {recipe.learning_rate:g}, {recipe.epochs:,} epochs"]
-    port = result.runs.get("port")
-    ran = (
-        [f"port: {port.version} on {port.device}"] if port and port.version and port.device else []
-    )
-    if len(result.cases) > 1 and result.data.target is None:
-        return [
-            f"{len(result.cases)} built-in cases: {recipe_words(recipe, 'several rates')}",
-            *ran,
-        ]
-    chosen = f"rate {recipe.learning_rate:g} (chosen so that it cannot diverge)"
-    return [
-        *described(result.data),
-        recipe_words(recipe, chosen if result.rate_chosen else None),
-        *ran,
-    ]
-
-
-def _headline(result: Result) -> str:
-    judged = (
-        f" (judged as {result.judged_as})" if result.judged_as and result.verdict != "error" else ""
-    )
-    if where := result.first_divergence:
-        case = f" of case {result.case}" if len(result.cases) > 1 else ""
-        return f"mismatch at step {where.step}{case}, in {where.quantity}{judged}"
-    return result.verdict + judged
-
-
-def _statements(result: Result) -> list[tuple[str, str]]:
-    said = [("", result.message)] if result.message else []
-    if result.verdict == "match":
-        said += _strength(result)
-    if result.fault_in == "forward pass":
-        said.append(("where", "In the forward pass: the loss differs at equal parameters."))
-    elif result.fault_in:
-        said.append(
-            (
-                "where",
-                "After the forward pass: in the gradient, the optimizer or a running statistic.",
-            )
-        )
-    for number, cause in enumerate(result.diagnoses):
-        name = f"{cause.id} ({cause.detail})" if cause.detail else cause.id
-        does = cause.does[0].lower() + cause.does[1:]
-        said.append(("also" if number else "cause", f"{name}. The port {does}"))
-        said.append(("fix", cause.fix))
-    if result.verdict == "mismatch" and not result.diagnoses:
-        said.append(("cause", "None of the known mistakes explains this run."))
-    return [*said, ("rerun", result.reproduce)] if result.reproduce else said
-
-
-def _strength(result: Result) -> list[tuple[str, str]]:
-    """What a match is worth."""
-    used, agreed = percent(result.tolerance_used), result.agree_through_step
-    said = [
-        ("", f"Every step is within its rounding budget, and uses at most {used} of it."),
-        ("power", f"An update wrong by {result.power:.1e} of its size would have been caught."),
-    ]
-    steps = max(len(run.losses) for run in result.runs.values())
-    if agreed == steps:
-        return said
-    if result.power_through_step is None:
-        after = "After that this recipe amplifies their rounding, though every step is right."
-        return [*said, ("drift", f"The runs agree through step {agreed}. {after}")]
-    after = "After that, amplified rounding could hide a fault."
-    return [*said, ("limit", f"The comparison has power through step {agreed} of {steps}. {after}")]
-
-
-def _losses(runs: dict[str, Finding], wrong: int | None) -> Grid:
-    """All steps of a short run. Of a long one the ends, and those near the first wrong one."""
-    steps = max(len(run.losses) for run in runs.values())
-    near = range(wrong - 1, wrong + 2) if wrong else ()
-    ends = (
-        range(1, steps + 1)
-        if steps <= LOSSES_SHOWN
-        else [*range(1, 6), *range(steps - 4, steps + 1)]
-    )
-    rows, last = [], 0
-    for step in sorted({*ends, *near} & set(range(1, steps + 1))):
-        if step > last + 1:
-            rows.append(["…", *("" for _ in runs)])
-        losses = (
-            _number(run.losses[step - 1], run) if step <= len(run.losses) else ""
-            for run in runs.values()
-        )
-        rows.append([f"{'> ' * (step == wrong)}{step}", *losses])
-        last = step
-    return Grid("Loss before each update", ["step", *runs], rows)
-
-
-def _finals(runs: dict[str, Finding], result: Result) -> Grid:
-    rows = []
-    if all(run.weights is not None for run in runs.values()):
-        names = result.parameter_names or []
-        for i in [*range(min(len(names) - 1, PARAMETERS_SHOWN)), -1]:
-            rows.append(
-                [
-                    names[i],
-                    *(_number([*(run.weights or []), run.bias][i], run) for run in runs.values()),
-                ]
-            )
-        if len(names) - 1 > PARAMETERS_SHOWN:
-            rows.insert(-1, ["…", *("" for _ in runs)])
-    facts = {
-        "accuracy": [percent(run.accuracy) for run in runs.values()],
-        "version": [run.version or "" for run in runs.values()],
-        "device": [", ".join(filter(None, (run.device, run.dtype))) for run in runs.values()],
-        "tolerance used": [percent(run.tolerance_used) for run in runs.values()],
-    }
-    rows += [[name, *cells] for name, cells in facts.items() if any(cells)]
-    return Grid("At the end", ["", *runs], rows)
-
-
-def _cases(cases: list[Finding]) -> Grid:
     rows = [
-        [
-            case.name,
-            case.verdict,
-            f"step {where.step}, {where.quantity}" if (where := case.first_divergence) else "",
-            percent(case.tolerance_used),
-            "" if case.power is None else f"{case.power:.1e}",
-        ]
-        for case in cases
+        [name, f"{value:.9g}", *("" if v is None else f"{v:.6g}" for v in (error, odds))]
+        for name, value, error, odds in terms
     ]
-    return Grid("Cases", ["case", "verdict", "first wrong", "tolerance used", "power"], rows)
+    how = "Newton's method" + f", l2 {fit.l2:g}" * bool(fit.l2)
+    how = recipe_words(fit.recipe) if fit.recipe else how
+    setting = f"{how}; {fit.version} on {fit.device}, {fit.dtype}"
+    said = [("log-likelihood", f"{fit.log_likelihood:.10g}"), ("accuracy", percent(fit.accuracy))]
+    if not errors:
+        said.append(("", "Only a converged, unpenalised cross-entropy fit has standard errors."))
+    if fit.saved_to:
+        said.append(("saved", fit.saved_to))
+    return Summary(
+        [*described(fit.data), setting],
+        [
+            Grid(
+                "Coefficients, in the data's units",
+                ["", "coefficient", "standard error", "odds ratio"],
+                rows,
+            )
+        ],
+        "match" if fit.converged else "inconclusive",
+        f"{'converged' if fit.converged else 'not converged'} after {fit.steps:,} steps",
+        said,
+    )
 
 
-def _number(value: float | None, run: Finding) -> str:
-    return f"{value:#.{8 if run.dtype == 'float32' else 15}g}"
+@summarise.register
+def _predictions(result: Predictions) -> Summary:
+    scores = (
+        [("accuracy", f"{result.accuracy:.4f}"), ("log-loss", f"{result.log_loss:.6g}")]
+        if result.accuracy is not None
+        else []
+    )
+    return Summary(
+        described(result.data), [], "match", f"predicted {len(result.classes):,} rows", scores
+    )
+
+
+@summarise.register
+def _benchmark(result: Benchmark) -> Summary:
+    def figures(run: Timing) -> list[str]:
+        if run.seconds_per_epoch is None:
+            return [run.verdict, "", "", ""]
+        memory = "" if run.peak_bytes is None else f"{run.peak_bytes / 1e6:,.0f}"
+        return [
+            f"{1e3 * run.seconds_per_epoch:.4g}",
+            f"{run.compile_seconds:.1f}",
+            memory,
+            percent(run.bandwidth_share),
+        ]
+
+    header = ["backend", "mode", "device", "dtype", "ms/epoch", "warm-up s", "peak MB", "bandwidth"]
+    rows = [[run.backend, run.mode, run.device, run.dtype, *figures(run)] for run in result.runs]
+    said = [
+        (f"{r.backend}, {r.mode}, {r.dtype}", r.message)
+        for r in result.runs
+        if r.verdict != "match"
+    ]
+    rate = f"{result.bytes_per_second / 1e9:.1f} GB/s"
+    said.append(("bandwidth", f"Shares are of {rate}, measured by reading this data once."))
+    headline = "every timed run passed its audit" if result.verdict == "match" else result.verdict
+    setting = [*described(result.data), recipe_words(replace(result.recipe, mode="eager"))]
+    return Summary(setting, [Grid("Timings", header, rows)], result.verdict, headline, said)
+
+
+@summarise.register
+def _tour(result: Tour) -> Summary:
+    said = [(name, f"{why}, so its column is absent.") for name, why in result.absent.items()]
+    return Summary([], [], "match", f"wrote {result.output}", said)

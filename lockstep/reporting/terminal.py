@@ -39,7 +39,7 @@ def plain(text: str, style: str = "") -> Text:
     return Text(re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "�", text), style)
 
 
-def as_text(result: object) -> str:
+def captured(result: object) -> str:
     text = io.StringIO()
     show(result, Console(file=text, force_terminal=False, force_jupyter=False))
     return "\n".join(line.rstrip() for line in text.getvalue().splitlines())

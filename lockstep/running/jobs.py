@@ -9,8 +9,8 @@ from types import ModuleType
 
 import numpy as np
 
+from lockstep.recording.snapshots import Shapes, placement, record, to_array
 from lockstep.running import targets, wire
-from lockstep.running.snapshots import Shapes, placement, record, to_array
 from lockstep.running.wire import Message
 from lockstep_spec import Array, DeviceError, InputError, Problem, Recipe
 from lockstep_spec.shards import subset

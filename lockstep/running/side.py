@@ -17,9 +17,9 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from lockstep import progress
+from lockstep.recording.snapshots import Shapes
 from lockstep.running import wire
 from lockstep.running.process import Process
-from lockstep.running.snapshots import Shapes
 from lockstep_spec import Array, InputError, PeerLostError, Problem, Recipe, WorkerError
 from lockstep_spec.shards import split
 

@@ -1,0 +1,1 @@
+"""Judging logistic regression, with a budget that is derived by replaying each step."""

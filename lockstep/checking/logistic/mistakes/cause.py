@@ -1,0 +1,82 @@
+"""How a cause is defined.
+
+A cause is a function that yields the forms that the mistake takes under a recipe, each as a
+change to the true `Replay`. Its docstring says what the port does, and the usual fix::
+
+    @cause("frozen-bias", fix="Give the bias to the optimizer.")
+    def frozen_bias(recipe, format):
+        '''Never updates the bias.'''
+        yield fixed(updates=...)
+
+Reports and docs/causes.md take their words from here.
+"""
+
+import inspect
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from lockstep.recording.formats import Format
+from lockstep.results import Diagnosis
+from lockstep_spec import Array, Recipe
+
+Part = Literal["loss", "update"]
+"""A port's logged loss and its updates can each be wrong, and are explained one by one."""
+
+
+@dataclass(frozen=True)
+class Form:
+    """One way to make a mistake."""
+
+    detail: str
+    changes: Callable[[float], Mapping[str, Any]]
+    """The fields of `Replay` to replace, given the fitted value if there is one."""
+    guesses: Sequence[float] = ()
+    """Where the fit starts. Without guesses, nothing is fitted."""
+    span: tuple[float, float] = (0, math.inf)
+    """The range of the value's magnitude."""
+    constant: bool = False
+    """Whether the value is a positive constant of the port, the same on every case."""
+    loose: Callable[[Array], bool] | None = None
+    """For a form that only widens the budget, and so would fit much else: the pattern of errors
+    that most cases must show. It is given a run's shares of the true budget, a row per step."""
+
+
+def fixed(detail: str = "", loose: Callable[[Array], bool] | None = None, **changes: Any) -> Form:
+    """A form with nothing to fit."""
+    return Form(detail, lambda value: changes, loose=loose)
+
+
+Forms = Callable[[Recipe, Format], Iterable[Form]]
+
+
+@dataclass(frozen=True)
+class Cause:
+    id: str
+    does: str
+    fix: str
+    forms: Forms = lambda recipe, format: ()
+    needs: tuple[Part, ...] = ()
+    """The parts that it must explain to be named at all."""
+    unless: tuple[str, ...] = ()
+    """Causes whose arithmetic this one can imitate. It yields to them."""
+    general: bool = False
+    """Whether it is listed after more specific causes with the same arithmetic."""
+
+    def diagnosis(self, detail: str = "", factor: float | None = None) -> Diagnosis:
+        return Diagnosis(self.id, self.does, self.fix, detail, factor)
+
+
+CAUSES: dict[str, Cause] = {}
+
+
+def cause(id: str, *, fix: str, **rules: Any) -> Callable[[Forms], Forms]:
+    """Add a cause to the catalogue. `rules` are the optional fields of `Cause`."""
+
+    def register(forms: Forms) -> Forms:
+        does = " ".join(str(inspect.getdoc(forms)).split())
+        CAUSES[id] = Cause(id, does, fix, forms, **rules)
+        return forms
+
+    return register

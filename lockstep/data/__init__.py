@@ -1,1 +1,0 @@
-"""Reading tables and traces as users have them, and saving runs."""

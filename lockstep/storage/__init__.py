@@ -1,0 +1,1 @@
+"""Files that Lockstep writes and reads back: traces, saved runs and the format around them."""

@@ -1,0 +1,1 @@
+"""Reading users' tables, and turning their columns into features and labels."""

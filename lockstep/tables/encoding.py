@@ -1,0 +1,255 @@
+"""Choosing a table's features and classes, and applying that choice to other tables."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from lockstep.options import Columns, Reading, listed
+from lockstep.results import listing
+from lockstep.tables.cells import Cells, read_cells
+from lockstep.tables.dataset import Column, Dataset, Encoding, Gather
+from lockstep.tables.layout import is_missing, is_numeric
+from lockstep.tables.sources import opened, source_name
+from lockstep.tables.table import Table, folded, level_key, require_size
+from lockstep_spec import Array, InputError
+
+MAX_LEVELS = 1000
+IDENTIFYING_SHARE = 0.8  # a text column with more levels per row than this is an id or a date
+MOST_NUMERAL_LEVELS = 15  # bands such as 18-24 are few; dates and amounts with units are many
+NEGATIVE_WORDS = ("0", "-1", "no", "false")
+
+
+def read_dataset(source: object, chosen: Columns, reading: Reading, gather: Gather) -> Dataset:
+    """Read a table for training. Processes that each read a part agree through `gather`."""
+    with opened(source, reading) as table:
+        names, notes = table.names, list(table.notes)
+        target, features = _choose_columns(table, chosen, notes)
+        forced = {table.find(name, "--categorical") for name in listed(chosen.categorical or [])}
+        worded = [i for i in (*features, target) if i in forced or _holds_text(table.samples[i])]
+        headings = gather([[names[i] for i in (*features, target)], worded])
+        if any(own != headings[0][0] for own, _ in headings):
+            raise InputError("The workers' files must have the same columns, in the same order.")
+        text = {i for _, own in headings for i in own}
+        cells = read_cells(table, features, target, text, bool(reading.drop_missing))
+        notes += cells.notes
+        n_rows = _require_rows(sum(gather(len(cells.lines))))
+
+        columns = []
+        for at, i in enumerate(features):
+            own = (
+                list(cells.categories[i].spellings(cells.values[:, at]).values())
+                if i in text
+                else None
+            )
+            columns.append(
+                Column(
+                    names[i],
+                    None if own is None else _levels(names[i], gather(own), n_rows, i in forced),
+                )
+            )
+        if single := [column.name for column in columns if len(column.levels or "..") == 1]:
+            notes.append(f"Left out as constant: {', '.join(single)}.")
+        matrix = _one_hot(table, cells, features, columns)
+
+        classes = _classes(cells, target)
+        counts = Counter(
+            {name: int((cells.target == code).sum()) for code, name in classes.items()}
+        )
+        total: Counter[str] = sum(map(Counter, gather(counts)), Counter())
+        negative, positive = _two_classes(table, target, cells, classes, total, chosen.positive)
+        unnamed = None if any(table.headings) else len(names)
+        kept = [column for column in columns if column.features]
+        encoding = Encoding(kept, names[target], negative, positive, unnamed)
+        if repeated := [name for name, n in Counter(encoding.features).items() if n > 1]:
+            raise InputError(f"Several columns are named {repeated[0]!r}. Rename one.")
+        if not encoding.features:
+            raise InputError("No column is left to be a feature.")
+        labels = np.isin(cells.target, [c for c, name in classes.items() if _same(name, positive)])
+        return Dataset(source_name(source), matrix, labels.astype(float), encoding, notes)
+
+
+def read_encoded(source: object, reading: Reading, encoding: Encoding) -> Dataset:
+    """Read a table with a model's encoding. A label is NaN where the table gives none."""
+    with opened(source, reading) as table:
+        table = _with_model_names(table, encoding)
+        if absent := [column.name for column in encoding.columns if not table.named(column.name)]:
+            raise InputError(
+                f"The model needs the column(s) {listing(map(repr, absent))}, but the columns "
+                f"are {listing(table.names)}."
+            )
+        features = [table.find(column.name, "the file") for column in encoding.columns]
+        target = next(iter(table.named(encoding.target)), None)
+        text = {i for i, column in zip(features, encoding.columns, strict=True) if column.levels}
+        text |= {target} if target is not None and _holds_text(table.samples[target]) else set()
+        cells = read_cells(table, features, target, text, bool(reading.drop_missing), False)
+        _require_rows(len(cells.lines))
+        matrix = _one_hot(table, cells, features, encoding.columns)
+        labels = np.full(len(matrix), np.nan)
+        for code, name in ({} if target is None else _classes(cells, target)).items():
+            if _same(name, encoding.positive):
+                labels[cells.target == code] = 1
+            elif _same(name, encoding.negative) or encoding.negative == f"not {encoding.positive}":
+                labels[cells.target == code] = 0
+        return Dataset(source_name(source), matrix, labels, encoding, table.notes + cells.notes)
+
+
+def _choose_columns(table: Table, chosen: Columns, notes: list[str]) -> tuple[int, list[int]]:
+    names = table.names
+    target = len(names) - 1 if chosen.target is None else table.find(chosen.target, "--target")
+    if chosen.features is None:
+        features = [i for i in range(len(names)) if i != target]
+        first = table.samples[0]
+        if (
+            any(table.headings)
+            and not table.headings[0]
+            and len(set(first)) == len(first)
+            and target
+        ):
+            notes.append("Left out the first column: it has no heading, and only numbers the rows.")
+            features.remove(0)
+    else:
+        whole = isinstance(chosen.features, str) and table.named(chosen.features)
+        features = whole or list(
+            dict.fromkeys(table.find(f, "--features") for f in listed(chosen.features))
+        )
+        if target in features:
+            raise InputError(f"{names[target]!r} is the target, so it cannot be a feature too.")
+        if unused := [name for i, name in enumerate(names) if i not in (*features, target)]:
+            notes.append(f"Not used: {listing(unused)}.")
+    if not features:
+        raise InputError(
+            f"The only column is {names[target]!r}. A feature and a target are needed."
+        )
+    return target, features
+
+
+def _require_rows(n_rows: int) -> int:
+    if not n_rows:
+        raise InputError("The table is empty: no row has a value in every column that is used.")
+    return n_rows
+
+
+def _holds_text(sample: list[str]) -> bool:
+    return not is_numeric(sample) and not all(map(is_missing, sample))
+
+
+def _levels(name: str, parts: list[list[str]], n_rows: int, forced: bool) -> list[str]:
+    """All parts' levels in sorted order, each in one spelling."""
+    spellings = sorted((level for part in parts for level in part), reverse=True)
+    levels = sorted({level_key(level): level for level in spellings}.values(), key=level_key)
+    if len(levels) > min(MAX_LEVELS, max(3, IDENTIFYING_SHARE * n_rows)):
+        raise InputError(
+            f"Column {name!r} is text with {len(levels):,} different values in {n_rows:,} rows, "
+            "like an id or a date. Choose the other columns with --features."
+        )
+    numerals = [level for level in levels if level[0].isdigit()]
+    if not forced and len(numerals) > max(MOST_NUMERAL_LEVELS, len(levels) / 2):
+        raise InputError(
+            f"Column {name!r} is text, but its values look like numbers or dates "
+            f"({listing(numerals, 3)}). Make them plain numbers, leave the column out with "
+            "--features, or one-hot it with --categorical."
+        )
+    return levels
+
+
+def _one_hot(table: Table, cells: Cells, features: list[int], columns: list[Column]) -> Array:
+    if not any(column.levels for column in columns):
+        return cells.values
+    width = sum(len(column.features) for column in columns)
+    require_size(len(cells.values), width)
+    matrix, filled = np.zeros((len(cells.values), width)), 0
+    for i, column, values in zip(features, columns, cells.values.T, strict=True):
+        if column.levels is None:
+            matrix[:, filled] = values
+        else:
+            known = {level_key(level): at for at, level in enumerate(column.levels)}
+            places = np.zeros(len(cells.categories[i].levels), int)
+            for code, level in cells.categories[i].spellings(values).items():
+                if level_key(level) not in known:
+                    raise InputError(
+                        f"{table.line_word} {cells.lines[np.argmax(values == code)]}, column "
+                        f"{column.name!r}: the model has not seen the level {level!r}. It knows "
+                        f"{listing(column.levels)}."
+                    )
+                places[code] = known[level_key(level)]
+            chosen = places[values.astype(int)]
+            rows = np.flatnonzero(chosen)
+            matrix[rows, filled + chosen[rows] - 1] = 1
+        filled += len(column.features)
+    return matrix
+
+
+def _classes(cells: Cells, target: int) -> dict[float, str]:
+    """The name of each value in the target."""
+    if target in cells.categories:
+        return {
+            float(code): name
+            for code, name in cells.categories[target].spellings(cells.target).items()
+        }
+    values = np.unique(cells.target[np.isfinite(cells.target)])[: MAX_LEVELS + 1]
+    return {value: repr(value + 0.0).removesuffix(".0") for value in values.tolist()}
+
+
+def _two_classes(
+    table: Table,
+    target: int,
+    cells: Cells,
+    classes: dict[float, str],
+    counts: Mapping[str, int],
+    positive: object,
+) -> tuple[str, str]:
+    """The negative and the positive class."""
+    names = sorted(
+        {level_key(name): name for name in sorted(counts, reverse=True)}.values(), key=level_key
+    )
+    described = f"The target {table.names[target]!r} has"
+    if len(names) > MAX_LEVELS:
+        raise InputError(f"{described} over {MAX_LEVELS:,} values. Name another with --target.")
+    if positive is not None:
+        chosen = next((name for name in names if _same(name, str(positive))), None)
+        if chosen is None:
+            raise InputError(
+                f"{described} no value {positive!r} for --positive, only {listing(names)}."
+            )
+        others = [name for name in names if name != chosen]
+        return others[0] if len(others) == 1 else f"not {chosen}", chosen
+    if len(names) > 2:
+        rarest = min(counts, key=counts.__getitem__)
+        rows = np.isin(cells.target, [code for code, name in classes.items() if name == rarest])
+        where = "".join(f", first on {table.line_word} {line}" for line in cells.lines[rows][:1])
+        raise InputError(
+            f"{described} {len(names)} values ({listing(names, 6)}), but two are needed. "
+            f"The rarest is {rarest!r}{where}. "
+            "Pick one against the rest with --positive, or another column with --target."
+        )
+    if len(names) == 2:
+        return names[0], names[1]
+    return (names[0], "1") if folded(names[0]) in NEGATIVE_WORDS else (f"not {names[0]}", names[0])
+
+
+def _same(one: str, other: str) -> bool:
+    return level_key(one) == level_key(other)
+
+
+def _with_model_names(table: Table, encoding: Encoding) -> Table:
+    """Name a headerless table's columns as the model does, if its width leaves no doubt."""
+    if any(table.headings):
+        return table
+    width, names = len(table.headings), [column.name for column in encoding.columns]
+    if encoding.unnamed_columns is None:
+        # The features of an array are in the order that the model was given them.
+        if table.skips_empty_rows or width != len(names):
+            raise InputError(
+                f"There is no header to find the model's columns by: {listing(names)}."
+            )
+        return replace(table, headings=names)
+    trained = [f"column{i + 1}" for i in range(encoding.unnamed_columns)]
+    for headings in trained, [name for name in trained if name != encoding.target]:
+        if len(headings) == width:
+            return replace(table, headings=headings)
+    raise InputError(
+        f"There are {width} columns and no header. The model was trained on {len(trained)}, so it "
+        "needs those, with or without the target."
+    )
