@@ -4,6 +4,7 @@ from collections import Counter
 
 import numpy as np
 
+from lockstep.recording.tensors import to_array
 from lockstep_spec import Array, Problem, Recipe, Train
 
 ASSERT_CLOSE = {"float32": (1.3e-6, 1e-5), "float64": (1e-7, 1e-7)}  # PyTorch's rtol and atol
@@ -12,8 +13,6 @@ RULES = ("Lockstep", "assert_close", "absolute 1e-5", "absolute 1e-3")
 
 def trajectory(train: Train, problem: Problem, recipe: Recipe) -> Array:
     """A row per step: the loss, then every parameter by sorted name."""
-    from lockstep.recording.snapshots import to_array
-
     own = Problem(
         problem.features.copy(),
         problem.labels.copy(),

@@ -15,9 +15,10 @@ import lockstep
 from benchmarks.peers import seconds
 from benchmarks.processes import ENVIRONMENT, python
 from lockstep.cases import Case, generated
-from lockstep.checking.logistic.examination import evidence_of, judge
-from lockstep.running.side import Run
-from lockstep_spec import Recipe, Trace
+from lockstep.checking.logistic.examination import judge
+from lockstep.checking.logistic.replay import Evidence
+from lockstep.recording.values import Recording, tensors_of
+from lockstep_spec import Recipe
 
 COMPARE = (
     "import lockstep, lockstep.cases as c; assert lockstep.compare(c.generated({}, 100, "
@@ -54,9 +55,12 @@ if __name__ == "__main__":
 def judging(dtype: str) -> None:
     case = Case("data", generated(1_000_000, 100, dtype), Recipe(0.03, dtype=dtype))  # type: ignore[arg-type]
     steps = impl_numpy.train(case.problem, case.recipe)
-    trace = Trace(np.array([np.hstack([loss, *values.values()]) for loss, values in steps], float))
+    trace = Recording(
+        tensors_of(case.shapes),
+        np.array([np.hstack([loss, *values.values()]) for loss, values in steps], float),
+    )
     trained = seconds(lambda: deque(impl_numpy.train(case.problem, case.recipe), 0))
-    judged = seconds(lambda: judge([(evidence_of(case, trace), Run())], dtype))
+    judged = seconds(lambda: judge([Evidence(case, trace)], dtype))
     print(f"1,000,000 × 100, {dtype}: eager run {trained:.2f} s, judging it {judged:.2f} s")
 
 

@@ -11,7 +11,7 @@ from functools import partial
 from benchmarks import fixed
 from benchmarks.models import problems, tf_side, torch_side
 from lockstep.commands.check_model import judge_model
-from lockstep.running.side import launching
+from lockstep.running.launcher import launching
 from lockstep.running.targets import describe_function
 
 
@@ -26,7 +26,7 @@ def main() -> None:
 
     with launching({}, {}, 120) as launch:
         reference = launch.port("reference", describe_function(torch_side.train))
-        side = launch.port("port", {})
+        side = launch.port("port")
         for number in range(arguments.correct + arguments.faulty):
             family = list(problems.FAMILIES)[number % len(problems.FAMILIES)]
             problem, recipe = problems.draw(family, 10_000 * arguments.seed + number)

@@ -17,7 +17,8 @@ from benchmarks.blind import correct, faulty
 from lockstep import Problem, Recipe
 from lockstep.cases import Case, problem_of, safe_rate, suite, with_rate
 from lockstep.checking.logistic.examination import judge_port, sum_up
-from lockstep.running.side import Side, launching
+from lockstep.running.launcher import launching
+from lockstep.running.side import Side
 from lockstep.running.targets import backend, describe_function
 from lockstep_spec import Array, Steps, Train
 
@@ -215,7 +216,7 @@ def run(
         faults = [fault for fault in faults if fault.name.startswith("numpy")]
     score = Score()
     with launching({}, {}, 120) as launch, warnings.catch_warnings(action="ignore"):
-        side = launch.port("port", {})
+        side = launch.port("port")
         score_correct(side, ports, seed, n_correct, most_rows, score)
         score_faulty(side, faults, seed, n_faulty, most_rows, score)
     return score

@@ -132,6 +132,7 @@ class Finding(Outcome):
     device: str | None = None
     dtype: str | None = None
     version: str | None = None
+    recording: Any = unlisted()
     parameters: Array | None = unlisted()
     """A row per step. For another model, each tensor's length."""
     shares: Array | None = unlisted()

@@ -10,10 +10,15 @@ An implementation is one generator::
 The objective is the mean loss over the batch plus (l2 / 2)·‖weights‖².
 """
 
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
 from lockstep_spec.errors import DeviceError, InputError, LockstepError, PeerLostError, WorkerError
 from lockstep_spec.problem import Array, Problem
 from lockstep_spec.recipe import ADAM_BETAS, ADAM_EPSILON, MOMENTUM, Recipe, Rows, count
-from lockstep_spec.trace import Steps, Trace, Train
+
+Steps = Iterator[tuple[Any, Mapping[str, Any]]]
+Train = Callable[[Problem, Recipe], Steps]
 
 __all__ = [
     "ADAM_BETAS",
@@ -28,7 +33,6 @@ __all__ = [
     "Recipe",
     "Rows",
     "Steps",
-    "Trace",
     "Train",
     "WorkerError",
     "count",

@@ -10,7 +10,7 @@ import pytest
 from lockstep import Recipe
 from lockstep.cases import example
 from lockstep.checking.logistic.examination import observe
-from lockstep.running.side import launching
+from lockstep.running.launcher import launching
 
 
 @pytest.fixture(scope="session")
@@ -28,7 +28,7 @@ def placed(pytestconfig):
         if asked not in ("auto", device) and side.name != "numpy":
             pytest.skip(f"--lockstep-device {asked} was given")
         side = replace(side, device=device)
-        _, run = observe(side, example(Recipe(epochs=1, workers=workers)))
+        run = observe(side, example(Recipe(epochs=1, workers=workers)))
         if run.error and "sees no GPU" in run.error and asked == "auto":
             pytest.skip(f"{side.name} sees no GPU for this")
         assert run.error is None

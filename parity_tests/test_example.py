@@ -9,15 +9,17 @@ from lockstep import Problem, Recipe
 from lockstep.cases import EXAMPLE_FEATURES, example
 from lockstep.checking.logistic.backends import compare_sides
 from lockstep.checking.logistic.examination import observe
+from lockstep.recording.recorder import Plan
+from lockstep.running.requests import Predict
 from lockstep.running.targets import describe
 
 DISTANCE_FROM_EXACT = {"float64": 1e-12, "float32": 1e-5}
 
 
 def test_follows_the_exact_trajectory(side, dtype, mode, exact):
-    evidence, run = observe(side, example(Recipe(dtype=dtype, mode=mode)))
+    run = observe(side, example(Recipe(dtype=dtype, mode=mode)))
     assert (run.error, run.dtype) == (None, dtype)
-    assert np.abs(evidence.trace.table - exact).max() < DISTANCE_FROM_EXACT[dtype]
+    assert np.abs(run.table - exact).max() < DISTANCE_FROM_EXACT[dtype]
 
 
 @pytest.mark.parametrize("device", ["cpu", "gpu"])
@@ -40,7 +42,7 @@ def test_squared_loss_stays_on_its_plateau(side):
 def test_probabilities(side):
     start = {"weights": np.array([6.33, -4.22]), "bias": np.array(1.99)}
     problem = Problem(np.array([[1.1, -0.6], [-1.2, 1.0]]), np.zeros(2), start)
-    found = side.ask({"job": "probabilities"}, problem, Recipe())[0]
+    found = side.work(Predict, problem, Recipe())
     assert found == pytest.approx([0.9999897169153853, 5.402552018717133e-05], rel=1e-13)
 
 
@@ -57,7 +59,6 @@ def test_a_probability_of_one_half_is_class_one(side):
     problem = Problem(
         EXAMPLE_FEATURES[:3], np.zeros(3), {"weights": np.array([1.0, 0]), "bias": np.array(0.1)}
     )
-    rows = []
     port = replace(side, target=describe(classes_of(side.name)))
-    port.run(problem, Recipe(), 1, {"classes": [3]}, rows.append)
-    assert rows[0][0, 1:].tolist() == [1, 0, 1]  # the logits are 0, −0.4 and 1.4
+    found = port.record(problem, Recipe(), Plan(1, {"classes": [3]}))
+    assert found.parameters[0].tolist() == [1, 0, 1]  # the logits are 0, −0.4 and 1.4

@@ -6,6 +6,7 @@ import pytest
 
 from lockstep import Recipe
 from lockstep.cases import problem_of
+from lockstep.running.requests import Bind, Sum
 
 LOGITS = [0, 1e-9, 0.3, 5, 17, 20.5, 37, 89, 104, 710, 746, 1e4]
 ROW_LOSS = {
@@ -22,9 +23,8 @@ def loss(request):
 def bound(side, features, labels, recipe):
     """The function from parameters to a backend's summed loss and gradient."""
     problem = problem_of(features, labels, np.zeros(features.shape[1] + 1), recipe.dtype)
-    side.ask({"job": "bind"}, problem, recipe)
-    request = {"job": "sums", "n_rows": len(labels)}
-    return lambda at: side.ask(request | {"parameters": np.array(at, float)})[0]["sums"]
+    side.work(Bind, problem, recipe)
+    return lambda at: side.ask(Sum(len(labels), np.array(at, float))).values
 
 
 @pytest.mark.parametrize("label", [0, 1])

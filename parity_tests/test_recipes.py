@@ -76,7 +76,7 @@ def test_compiled_numpy_gives_the_same_bits_on_any_number_of_threads(start_side,
     for threads in 1, 3:
         monkeypatch.setenv("NUMBA_NUM_THREADS", str(threads))
         fresh = start_side.__wrapped__("numpy")
-        tables.append(observe(fresh, case)[0].trace.table)
+        tables.append(observe(fresh, case).table)
     assert len(tables[0]) == 3
     assert np.array_equal(*tables)
 

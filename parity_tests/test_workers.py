@@ -11,7 +11,7 @@ from lockstep import Recipe
 from lockstep.cases import example
 from lockstep.checking.logistic.backends import compare_sides
 from lockstep.checking.logistic.examination import observe
-from lockstep.running.side import launching
+from lockstep.running.launcher import launching
 
 TEAMS = list(product(["tf", "torch"], ["cpu", "gpu"], [2, 3, 4]))
 
@@ -27,9 +27,9 @@ def team(request, side_on, placed):
 
 def test_example_follows_the_exact_trajectory(team, exact):
     side, workers = team
-    evidence, run = observe(side, example(Recipe(workers=workers)))
+    run = observe(side, example(Recipe(workers=workers)))
     assert (run.error, run.replicas_part_at) == (None, None)
-    assert np.abs(evidence.trace.table - exact).max() < 1e-12
+    assert np.abs(run.table - exact).max() < 1e-12
 
 
 @pytest.mark.parametrize("optimizer", ["sgd", "momentum", "adam"])

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import settings
 
 from lockstep.checking.logistic.examination import judge_port, sum_up
-from lockstep.running.side import launching
+from lockstep.running.launcher import launching
 from lockstep.running.targets import describe
 
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
@@ -52,7 +52,7 @@ def write(tmp_path):
 def judged():
     """`check`'s outcome and diagnoses for a port on some cases, with one worker for all tests."""
     with launching({}, {}, timeout=120) as launch:
-        side = launch.port("port", {})
+        side = launch.port("port")
 
         def judge(port, cases, dtype=None):
             own = replace(side, target=describe(port))

@@ -55,7 +55,7 @@ def test_failing_port(run, write, body, said):
     assert (done.returncode, done.json["verdict"]) == (2, "error")
     assert said in done.json["message"]
     assert "hello from the port" in done.json["message"]
-    assert "lockstep/running" not in done.json["message"]
+    assert "lockstep/r" not in done.json["message"]
 
 
 @pytest.mark.parametrize(

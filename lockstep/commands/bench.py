@@ -11,7 +11,7 @@ from lockstep.options import Options
 from lockstep.reporting import deliver
 from lockstep.results import Benchmark, Timing, Verdict
 from lockstep.running.bandwidth import seconds_to_read
-from lockstep.running.side import launching
+from lockstep.running.launcher import launching
 from lockstep.running.targets import BACKENDS
 from lockstep.storage.files import PathLike, protect
 from lockstep.tables.loading import load
@@ -72,7 +72,7 @@ def _timings(
     case = replace(case, recipe=recipe)
     with launching(pythons, {}, options.time_limit(case.problem.features.size)) as launch:
         side = launch.backend(name, recipe.workers)
-        _, warm_up = observe(side, case)
+        warm_up = observe(side, case)
         trials = [] if warm_up.error else examine_with_probes(side, case, recipe.dtype)
     timing = Timing(
         name,

@@ -13,24 +13,26 @@ from lockstep.cases import Case, case_under, probes, suite
 from lockstep.checking.logistic.drift import end_to_end
 from lockstep.checking.logistic.examination import (
     Trial,
-    evidence_of,
     explain,
     judge,
     judge_port,
     setting_of,
     sum_up,
 )
+from lockstep.checking.logistic.replay import Evidence
 from lockstep.commands.setting import chosen_case, path_of, port_name
 from lockstep.options import Options
+from lockstep.recording.recorder import Plan
+from lockstep.recording.values import LOSS
 from lockstep.reporting import deliver
 from lockstep.results import Diagnosis, Finding, Result, outcome_of
 from lockstep.running import targets
-from lockstep.running.side import Run, launching
+from lockstep.running.launcher import launching
 from lockstep.storage.files import PathLike, protect
-from lockstep.storage.saved import find_saved, save_runs
+from lockstep.storage.runs import find_saved, save_runs
 from lockstep.storage.traces import read_trace
 from lockstep.tables.dataset import Dataset
-from lockstep_spec import InputError, Problem, Trace, Train
+from lockstep_spec import InputError, Problem, Train
 from lockstep_spec.recipe import require_choice
 
 
@@ -53,7 +55,7 @@ def check(
     """
     settings = Options.of(options)
     target = targets.describe(port)
-    inputs = [data, port, target and target.get("file"), reference]
+    inputs = [data, port, getattr(target, "file", None), reference]
     protect(inputs, [report])
     if reference is not None:
         from lockstep.commands.check_model import check_model
@@ -84,9 +86,9 @@ def check(
     if save is not None:
         whole = [trial for trial in trials if trial.case.first_steps is None]
         named = (
-            (f"port-{t.case.name}" if len(whole) > 1 else "port", t.case, t.finding) for t in whole
+            (f"port-{t.case.name}" if len(whole) > 1 else "port", t.case, t.run) for t in whole
         )
-        save_runs(save, named, settings, data, dataset, inputs)
+        save_runs(save, named, result.judged_as, settings, data, dataset, inputs)
     return deliver(result, report)
 
 
@@ -124,17 +126,14 @@ def _judge_trace(
         case = case_under(options, case.name, case.problem)
     else:
         case, dataset = chosen_case(data, options, n_weights)
-    shapes = case.shapes
-    run = Run(shapes=shapes)
-    if [n_weights] != shapes["weights"]:
+    if trace.shapes != case.shapes:
         if data is None:
             raise InputError(
                 f"{path} has {n_weights} weights, so it is no run of the example. Give its data: "
                 f"lockstep check {path} DATA."
             )
-        run = replace(run, odd_shapes={"loss": [], "parameters": shapes | {"weights": [n_weights]}})
-        trace = Trace(np.empty((0, 1 + len(case.start))))
-    (trial,) = judge([(evidence_of(case, trace), run)], options.training.dtype)
+        trace = replace(Plan(0, case.shapes).blank(), odd_step=[LOSS, *trace.tensors])
+    (trial,) = judge([Evidence(case, trace.until(case.steps))], options.training.dtype)
     if (
         trial.finding.verdict == "mismatch"
         and not saved

@@ -3,11 +3,12 @@
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from lockstep.checking.measured.causes import diagnose
-from lockstep.checking.measured.recording import Recording
+from lockstep.checking.measured.lengths import Lengths
 from lockstep.checking.measured.spread import LAST_BIT, REPEAT, Spread
 from lockstep.checking.measured.verdict import described, judge
 from lockstep.commands.setting import port_name
@@ -15,10 +16,12 @@ from lockstep.options import Options
 from lockstep.recording.formats import FLOAT32
 from lockstep.results import Result, outcome_of
 from lockstep.running import targets
-from lockstep.running.side import Side, both, launching
-from lockstep.running.wire import Message
+from lockstep.running.launcher import launching
+from lockstep.running.requests import Load, Setup
+from lockstep.running.side import Side, both
+from lockstep.running.targets import InFile, Target
 from lockstep.storage.files import PathLike
-from lockstep.storage.saved_models import load_recording, save_recordings
+from lockstep.storage.runs import load_model_run, save_model_run
 from lockstep_spec import InputError, Problem, Recipe, WorkerError
 
 MOST_STEPS = 1_000_000
@@ -36,40 +39,43 @@ def check_model(
         with launching(pythons, devices, options.time_limit()) as launch:
             known = launch.port("reference", train)
             set_up = partial(_set_up, known, setup or data)
-            candidate: Side | Recording
+            candidate: Side | Lengths
             if target:  # the port imports its framework while the reference does
                 candidate = launch.port("port", target)
-                load = partial(candidate.ask, {"job": "load", "target": target})
+                load = partial(candidate.ask, Load(target))
                 problem, recipe = both(set_up, load)[0]
             else:
                 problem, _ = set_up()
-                candidate, recipe = load_recording(Path(str(port)), problem, launch.scratch.path())
+                saved, recipe = load_model_run(Path(str(port)), problem)
+                candidate = Lengths(saved)
             recipe = options.recipe(recipe)
             result, recordings = judge_model(
                 candidate, known, problem, recipe, options.training.dtype
             )
             if save is not None:
-                save_recordings(save, recordings, problem, recipe, inputs=[port])
+                for name, own in recordings.items():
+                    save_model_run(
+                        Path(save, f"{name}.csv"), own.run, own.format, problem, recipe, [port]
+                    )
     except WorkerError as error:
         return Result(verdict="error", message=str(error), command=command)
     return replace(result, command=command)
 
 
-def _set_up(reference: Side, source: object) -> tuple[Problem, Recipe]:
+def _set_up(reference: Side, source: Any) -> tuple[Problem, Recipe]:
     """From the user's own `Problem`, or else from the `setup` function that `source` describes."""
     if isinstance(source, Problem):
         start = {name: np.asarray(value) for name, value in source.start.items()}
         return Problem(np.asarray(source.features), np.asarray(source.labels), start), Recipe()
-    answer = reference.ask({"job": "setup", "target": source})[0]
-    recipe = Recipe(**answer.pop("recipe"))
-    return Problem(**answer), recipe
+    problem, recipe = reference.ask(Setup(source))
+    return problem, recipe
 
 
 def judge_model(
-    port: Side | Recording, reference: Side, problem: Problem, recipe: Recipe, dtype: str | None
-) -> tuple[Result, dict[str, Recording]]:
+    port: Side | Lengths, reference: Side, problem: Problem, recipe: Recipe, dtype: str | None
+) -> tuple[Result, dict[str, Lengths]]:
     """Run the reference, then its nudged re-runs beside the port, and judge."""
-    base = Recording.of(reference, problem, recipe, MOST_STEPS + 1)
+    base = Lengths.of(reference, problem, recipe, MOST_STEPS + 1)
     _require_usable(base)
     spread = Spread(reference, problem, recipe, base, base.format)
 
@@ -80,7 +86,7 @@ def judge_model(
 
     side = port if isinstance(port, Side) else None
     if isinstance(port, Side):
-        run = partial(Recording.of, port, problem, recipe, len(base) + 1)
+        run = partial(Lengths.of, port, problem, recipe, len(base) + 1)
         own, spread = both(run, partial(measure, spread))
     else:
         own, spread = port, measure(spread)
@@ -109,7 +115,7 @@ def judge_model(
 
 def _reference_functions(
     reference: object, data: object, options: Options
-) -> tuple[Message, Message | None]:
+) -> tuple[Target, Target | None]:
     """The reference's `train` and `setup`. With a `Problem` as the data, no `setup` is needed."""
     unusable = options.given().keys() & {
         "target",
@@ -126,8 +132,8 @@ def _reference_functions(
         raise InputError(
             f"--reference takes a Python file that defines train and setup, not {reference}."
         )
-    if "file" in train:
-        return train, train | {"function": "setup"} if data is None else None
+    if isinstance(train, InFile):
+        return train, replace(train, function="setup") if data is None else None
     setup = getattr(reference, "setup", None) or getattr(reference, "__globals__", {}).get("setup")
     if setup is None and data is None:
         raise InputError(
@@ -136,10 +142,10 @@ def _reference_functions(
     return train, targets.describe(setup) if data is None else None
 
 
-def _require_usable(base: Recording) -> None:
+def _require_usable(base: Lengths) -> None:
     if base.run.error:
         raise WorkerError(base.run.error)
-    if base.run.odd_shapes:
+    if base.run.odd_step:
         raise WorkerError(
             f"At step {len(base) + 1} the reference yields a loss that is not one number, or "
             "other names or shapes than before."

@@ -10,10 +10,10 @@ from lockstep.commands.setting import backend_names, chosen_case, path_of
 from lockstep.options import Options
 from lockstep.reporting import deliver
 from lockstep.results import Result
-from lockstep.running.side import launching
+from lockstep.running.launcher import launching
 from lockstep.running.targets import BACKENDS
 from lockstep.storage.files import PathLike, protect
-from lockstep.storage.saved import save_runs
+from lockstep.storage.runs import save_runs
 
 
 def compare(
@@ -44,6 +44,6 @@ def compare(
         result, command=command, **setting_of(case, dataset, settings.training.lr is None)
     )
     if save is not None:
-        runs = ((name, case, run) for name, run in result.runs.items())
-        save_runs(save, runs, settings, data, dataset, [data])
+        runs = ((name, case, run.recording) for name, run in result.runs.items())
+        save_runs(save, runs, case.recipe.dtype, settings, data, dataset, [data])
     return deliver(result, report)

@@ -14,9 +14,10 @@ import impl_numpy
 from lockstep import progress
 from lockstep.cases import Case
 from lockstep.options import Options
-from lockstep.recording.snapshots import record
-from lockstep.running.side import Launcher, Side, launching
-from lockstep.running.wire import Message
+from lockstep.recording.recorder import Plan, record
+from lockstep.running.launcher import Launcher, launching
+from lockstep.running.requests import Bind, Join, Predict, Sum, Total
+from lockstep.running.side import Side
 from lockstep_spec import Array, InputError, Problem, Recipe, WorkerError
 
 CLUSTER_TIMEOUT_SECONDS = 600.0  # workers wait for the slowest to start, and to read its files
@@ -54,17 +55,17 @@ class Engine:
             return in_process
 
         def in_workers(parameters: Array) -> Array:
-            answer = side.ask({"job": "sums", "n_rows": n_rows, "parameters": parameters})[0]
-            self.version, self.device = answer["version"], answer["device"]
-            return answer["sums"].astype(float)
+            answer = side.ask(Sum(n_rows, parameters))
+            self.version, self.device = answer.version, answer.device
+            return answer.values.astype(float)
 
-        side.ask({"job": "bind"}, problem, recipe)
+        side.work(Bind, problem, recipe)
         return in_workers
 
     def follow(self, case: Case, steps: int) -> tuple[Array, Array]:
         """Train by a recipe. Returns every loss, and the final parameters."""
         losses: list[Array] = []
-        final = case.start
+        final, plan = case.start, Plan(steps, case.shapes)
 
         def keep(rows: Array) -> None:
             nonlocal final
@@ -74,13 +75,14 @@ class Engine:
         if (side := self._side_for(case.problem)) is None:
             with progress.task(self.backend, steps) as advance, np.errstate(all="ignore"):
 
-                def receive(message: Message) -> None:
-                    keep(message["rows"])
-                    advance(len(message["rows"]))
+                def receive(message: object) -> None:
+                    if isinstance(message, np.ndarray):
+                        keep(message)
+                        advance(len(message))
 
-                record(impl_numpy.train(case.problem, case.recipe), steps, case.shapes, receive)
+                record(impl_numpy.train(case.problem, case.recipe), plan, receive)
         else:
-            seen = side.run(case.problem, case.recipe, steps, case.shapes, keep)
+            seen = side.stream(case.problem, case.recipe, plan, keep)
             if seen.error:
                 raise WorkerError(seen.error)
             if seen.replicas_part_at:
@@ -92,7 +94,7 @@ class Engine:
 
     def probabilities(self, problem: Problem, recipe: Recipe) -> Array:
         if (side := self._side_for(problem)) is not None:
-            return side.ask({"job": "probabilities"}, problem, recipe)[0]
+            return side.work(Predict, problem, recipe)
         arguments = problem.features, problem.start["weights"], problem.start["bias"]
         with np.errstate(all="ignore"):
             return impl_numpy.probabilities(*(impl_numpy.place(a, recipe) for a in arguments))
@@ -102,14 +104,15 @@ class Engine:
         """This process's rank, and the number of processes."""
         if not (self.launched and self.side):
             return 0, 1
-        return tuple(self.side.ask({"job": "join"}, recipe=self.options.recipe())[0])
+        rank, size = self.side.ask(Join(self.backend, self.side.placed(self.options.recipe())))
+        return rank, size
 
     def total(self, values: Array) -> Array:
         """The sum of an array over the cluster's processes."""
         if not (self.launched and self.side):
             return values
-        request = {"job": "total", "values": np.asarray(values, float)}
-        return self.side.ask(request, recipe=self.options.recipe())[0]
+        recipe = self.side.placed(self.options.recipe())
+        return self.side.ask(Total(self.backend, recipe, np.asarray(values, float)))
 
     def gather(self, own: Any) -> list[Any]:
         """Every process's JSON value. Each fills its own part of an array that is then summed."""

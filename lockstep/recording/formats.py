@@ -12,7 +12,8 @@ class Format:
     name: str
     bits: int
     """Of the significand, with the implied one."""
-    range_of: type[np.floating] = np.float32
+    range_of: str = "float32"
+    """The NumPy type that has the same largest and smallest numbers."""
     truncates: bool = False
 
     @property
@@ -44,13 +45,14 @@ class Format:
             return not np.any(np.abs(self.round(values) - values) > rounding)
 
 
-FLOAT64 = Format("float64", 53, np.float64)
+FLOAT64 = Format("float64", 53, "float64")
 FLOAT32 = Format("float32", 24)
-FLOAT16 = Format("float16", 11, np.float16)
+FLOAT16 = Format("float16", 11, "float16")
 TF32 = Format("TF32", 11)
 BFLOAT16 = Format("bfloat16", 8)
-DTYPES = {"float64": FLOAT64, "float32": FLOAT32}
+DTYPES = {format.name: format for format in (FLOAT64, FLOAT32, FLOAT16, TF32, BFLOAT16)}
 
+TELLING_DIGITS = 8  # a printed value shows its format if it is this much finer than the format
 COINCIDENCES = 6
 """Fewer distinct values than this could lie on a coarse grid by chance."""
 
@@ -59,7 +61,9 @@ def narrowest(values: Array, rounding: Array | float = 0.0) -> Format:
     """The narrowest format that these values are shown to come from."""
     for format in (BFLOAT16, FLOAT16, TF32, FLOAT32):
         if format.holds(values, rounding):
-            telling = np.isfinite(values) & (8 * rounding < format.unit * np.abs(values))
+            telling = np.isfinite(values) & (
+                TELLING_DIGITS * rounding < format.unit * np.abs(values)
+            )
             if len(np.unique(np.abs(values[telling]))) >= COINCIDENCES:
                 return format
     return FLOAT64

@@ -10,14 +10,16 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from lockstep.running import wire
+from lockstep.running.requests import Request
 from lockstep.running.worker import kill_group
-from lockstep_spec import Array, InputError, PeerLostError, WorkerError
+from lockstep_spec import InputError, PeerLostError, WorkerError
 
-OUTPUT_SHOWN_BYTES = 3000
-WATCH_SECONDS = 0.05
+T = TypeVar("T")
+OUTPUT_SHOWN_BYTES = 3000  # about a screen
+WATCH_SECONDS = 0.05  # too short a delay to notice
 
 
 class Process:
@@ -56,37 +58,36 @@ class Process:
     def alive(self) -> bool:
         return self._process.poll() is None
 
-    def ask(self, request: wire.Message, on_rows: Callable[[Array], None] | None = None) -> Any:
-        """Send a request and return its answer. Steps that come first go to `on_rows`."""
+    def ask(self, request: Request[T], listen: Callable[[Any], None]) -> T:
+        """Send a request and return its answer. Messages that come first go to `listen`."""
         self.failure = WorkerError(f"{self.name} hangs: the other workers gave up waiting for it.")
         try:
-            answer = self._exchange(request, on_rows)
+            answer = self._exchange(request, listen)
         except WorkerError as error:
             self.failure = error
             raise
         self.failure = None
         return answer
 
-    def _exchange(self, request: wire.Message, on_rows: Callable[[Array], None] | None) -> Any:
+    def _exchange(self, request: Request[T], listen: Callable[[Any], None]) -> T:
         assert self._process.stdin
         assert self._process.stdout
         try:
             self._deadline = time.monotonic() + self.timeout
             wire.send(self._process.stdin, request)
-            while (answer := wire.receive(self._process.stdout)).keys() & {"rows", "alive"}:
-                if on_rows and "rows" in answer:
-                    on_rows(answer["rows"])
+            while not isinstance(answer := wire.receive(self._process.stdout), wire.Answer):
+                listen(answer)
                 self._deadline = time.monotonic() + self.timeout
         except (EOFError, BrokenPipeError, ValueError):
             raise WorkerError(f"{self.name} {self._fate()}{self._last_output()}") from None
         finally:
             self._deadline = float("inf")
-        if "refused" in answer:
-            kind = PeerLostError if answer["peer_lost"] else WorkerError
-            raise kind(f"{self.name}: {answer['refused']}")
-        if "raised" in answer:
-            raise WorkerError(f"{self.name} raised:\n{answer['raised']}{self._last_output()}")
-        return answer["done"]
+        if answer.failure == "raised":
+            raise WorkerError(f"{self.name} raised:\n{answer.value}{self._last_output()}")
+        if answer.failure:
+            kind = PeerLostError if answer.failure == "peer lost" else WorkerError
+            raise kind(f"{self.name}: {answer.value}")
+        return answer.value
 
     def kill(self) -> None:
         """Stop at once: an orderly exit would spend most of a second on the framework."""

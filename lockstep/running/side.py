@@ -1,13 +1,12 @@
 """One side of a comparison: an implementation, and the processes that it runs in."""
 
-import sys
+import io
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import ExitStack, contextmanager
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -17,35 +16,18 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from lockstep import progress
-from lockstep.recording.snapshots import Shapes
+from lockstep.recording.recorder import Plan
+from lockstep.recording.values import Recording
 from lockstep.running import wire
 from lockstep.running.process import Process
+from lockstep.running.requests import Job, Request, Train
+from lockstep.running.targets import Target
 from lockstep_spec import Array, InputError, PeerLostError, Problem, Recipe, WorkerError
 from lockstep_spec.shards import split
 
 T = TypeVar("T")
 U = TypeVar("U")
-SETTLING_SECONDS = 1.0
-PEER_SHARE = 0.75  # of the time limit, so that workers report a silent peer before they are killed
-
-
-@dataclass(frozen=True, eq=False)
-class Run:
-    """What was seen of one run, beside its steps."""
-
-    error: str | None = None
-    shapes: Shapes | None = None
-    odd_shapes: wire.Message | None = None
-    """The shapes of the step after the last recorded one, if they were the reason to stop."""
-    head: list[list[Array]] = field(default_factory=list)
-    replicas_part_at: int | None = None
-    """The first step after which data-parallel replicas held different parameters."""
-    device: str | None = None
-    dtype: str | None = None
-    version: str | None = None
-    first_seconds: float = 0.0
-    seconds: float = 0.0
-    peak_bytes: int | None = None
+SETTLING_SECONDS = 1.0  # for every worker of a broken group to report its own failure
 
 
 class Scratch:
@@ -54,16 +36,16 @@ class Scratch:
     def __init__(self, folder: Path) -> None:
         self._folder, self._numbers = folder, count()
         self._lock = threading.Lock()
-        self._packed: WeakKeyDictionary[Problem, wire.Message] = WeakKeyDictionary()
+        self._packed: WeakKeyDictionary[Problem, Problem] = WeakKeyDictionary()
 
     def path(self) -> Path:
         return self._folder / str(next(self._numbers))
 
-    def pack(self, problem: Problem) -> wire.Message:
+    def pack(self, problem: Problem) -> Problem:
         with self._lock:
             if problem not in self._packed:
                 try:
-                    self._packed[problem] = wire.pack(problem, self.path())
+                    self._packed[problem] = wire.packed(problem, self.path())
                 except OSError as error:
                     raise InputError(
                         f"Cannot write to {self._folder.parent} ({error}). Set TMPDIR to a "
@@ -79,7 +61,7 @@ class Side:
     scratch: Scratch
     device: str | None = None
     """Overrides the recipe's device for this side."""
-    target: wire.Message | None = None
+    target: Target | None = None
     """The user's function. Without one, the side is the backend of its name."""
     grouped: bool = False
     """Whether the backend trains through its distributed engine."""
@@ -88,60 +70,76 @@ class Side:
     def alive(self) -> bool:
         return all(process.alive for process in self.processes)
 
-    def run(
-        self,
-        problem: Problem,
-        recipe: Recipe,
-        limit: int,
-        shapes: Shapes | None,
-        on_rows: Callable[[Array], None],
-    ) -> Run:
-        """Train, and pass up to `limit` steps to `on_rows`. See `snapshots.record`."""
-        job = {"job": "train_port" if self.target else "train_backend"}
+    def record(self, problem: Problem, recipe: Recipe, plan: Plan) -> Recording:
+        """Train, and keep the steps. Sketches stay on disk, since a model may have many tensors."""
+        with tempfile.TemporaryFile() if plan.shapes is None else io.BytesIO() as file:
+            seen = self.stream(problem, recipe, plan, lambda rows: file.write(rows.data))
+            if isinstance(file, io.BytesIO) or not file.tell():
+                file.seek(0)
+                values = np.frombuffer(file.read())
+            else:
+                values = np.asarray(np.memmap(file, float, "r"))
+        return replace(seen, table=values.reshape(-1, seen.spans[-1].stop))
+
+    def stream(
+        self, problem: Problem, recipe: Recipe, plan: Plan, on_rows: Callable[[Array], object]
+    ) -> Recording:
+        """Train, and pass the steps to `on_rows`. The recording has all but its table."""
+        opening = plan.blank()
         digests: list[list[int]] = [[] for _ in self.processes]
-        with progress.task(
-            self.name, recipe.steps(max(1, len(np.atleast_1d(problem.labels))))
-        ) as advance:
+        expected = min(plan.limit, recipe.steps(max(1, len(np.atleast_1d(problem.labels)))))
 
-            def receive(rank: int, rows: Array) -> None:
+        def listen(rank: int, message: Recording | Array | None) -> None:
+            nonlocal opening
+            if isinstance(message, Recording):
+                opening = message
+            elif message is not None:
                 if len(digests) > 1:
-                    digests[rank] += [hash(row.tobytes()) for row in rows]
+                    digests[rank] += [hash(row.tobytes()) for row in message]
                 if rank == 0:
-                    on_rows(rows)
-                    advance(len(rows))
+                    on_rows(message)
+                    advance(len(message))
 
+        with progress.task(self.name, expected) as advance:
             try:
-                request = job | {"limit": limit, "shapes": shapes}
-                first, *others = self.ask(request, problem, recipe, receive)
+                seen = self._ask([Train(job, plan) for job in self._jobs(problem, recipe)], listen)
             except WorkerError as error:
-                return Run(error=str(error))
+                return replace(opening, error=str(error))
         steps = enumerate(zip(*digests, strict=True), start=1)
         parted = next((step for step, replicas in steps if len(set(replicas)) > 1), None)
-        peaks = [seen["peak_bytes"] or 0 for seen in (first, *others)]
-        return Run(**first | {"replicas_part_at": parted, "peak_bytes": max(peaks) or None})
+        peak = max(own.peak_bytes or 0 for own in seen)
+        return replace(seen[0], replicas_part_at=parted, peak_bytes=peak or None)
 
-    def ask(
+    def ask(self, request: Request[T]) -> T:
+        """Put one request to every process, and return the first one's answer."""
+        return self._ask([request] * len(self.processes))[0]
+
+    def work(self, request: Callable[[Job], Request[T]], problem: Problem, recipe: Recipe) -> T:
+        """The same for a request about a problem, of which each process gets its part."""
+        return self._ask(list(map(request, self._jobs(problem, recipe))))[0]
+
+    def placed(self, recipe: Recipe) -> Recipe:
+        return replace(recipe, device=self.device or recipe.device)  # type: ignore[arg-type]
+
+    def _jobs(self, problem: Problem, recipe: Recipe) -> list[Job]:
+        job = Job(self.name, self.target, self.scratch.pack(problem), self.placed(recipe), None)
+        if not self.grouped:
+            return [job]
+        shards = split(len(problem.labels), len(self.processes))
+        return [replace(job, shard=[shard.start, shard.stop]) for shard in shards]
+
+    def _ask(
         self,
-        request: wire.Message,
-        problem: Problem | None = None,
-        recipe: Recipe | None = None,
-        on_rows: Callable[[int, Array], None] = lambda rank, rows: None,
-    ) -> list[Any]:
-        """Put one request to every process. The first to fail takes the others with it."""
-        requests = [dict(request) for _ in self.processes]
-        for rank, own in enumerate(requests):
-            if recipe is not None:
-                own |= {"target": self.target} if self.target else {"name": self.name}
-                own["recipe"] = asdict(self._placed(recipe))
-            if problem is not None:
-                own["problem"] = self.scratch.pack(problem)
-            if problem is not None and self.grouped:
-                shard = split(len(problem.labels), len(requests))[rank]
-                own["shard"] = [shard.start, shard.stop]
+        requests: Sequence[Request[T]],
+        listen: Callable[[int, Any], None] = lambda rank, message: None,
+    ) -> list[T]:
+        """One request for each process. The first to fail takes the others with it."""
         try:
             return together(
-                partial(process.ask, own, partial(on_rows, rank))
-                for rank, (process, own) in enumerate(zip(self.processes, requests, strict=True))
+                partial(process.ask, request, partial(listen, rank))
+                for rank, (process, request) in enumerate(
+                    zip(self.processes, requests, strict=True)
+                )
             )
         except WorkerError as error:
             if len(self.processes) == 1:
@@ -153,59 +151,6 @@ class Side:
             for process in self.processes:
                 process.kill()
             raise error from None
-
-    def _placed(self, recipe: Recipe) -> Recipe:
-        return replace(recipe, device=self.device or recipe.device)  # type: ignore[arg-type]
-
-
-@dataclass(frozen=True)
-class Launcher:
-    """Starts sides. They live until the block that made the launcher ends."""
-
-    stack: ExitStack
-    scratch: Scratch
-    pythons: Mapping[str, str]
-    devices: Mapping[str, str]
-    timeout: float
-
-    def port(self, name: str, target: wire.Message) -> Side:
-        return Side(
-            name, [self._start(name, name, {})], self.scratch, self.devices.get(name), target
-        )
-
-    def backend(self, name: str, workers: int = 1, launched: bool = False) -> Side:
-        """With `launched`, this is one process of a group that a cluster's launcher has set up."""
-        grouped = launched or (workers > 1 and name != "numpy")
-        if name == "torch" and workers > 1:
-            # A file is the rendezvous, because PyTorch's TCP store listens on every interface.
-            loopback = "lo0" if sys.platform == "darwin" else "lo"
-            group = {
-                "LOCKSTEP_RENDEZVOUS": self.scratch.path().as_uri(),
-                "WORLD_SIZE": str(workers),
-                "GLOO_SOCKET_IFNAME": loopback,
-                "NCCL_SOCKET_IFNAME": loopback,
-            }
-            ranks = [{"RANK": str(rank), "LOCAL_RANK": str(rank)} for rank in range(workers)]
-            processes = [self._start(name, f"{name} worker {r['RANK']}", group | r) for r in ranks]
-        else:  # TensorFlow's local workers are replicas in one process, which opens no port
-            processes = [self._start(name, name, {} if launched else {"TF_CONFIG": "{}"})]
-        return Side(name, processes, self.scratch, self.devices.get(name), grouped=grouped)
-
-    def _start(self, side: str, name: str, environment: Mapping[str, str]) -> Process:
-        patience = {"LOCKSTEP_PEER_SECONDS": str(PEER_SHARE * self.timeout)}
-        process = Process(name, self.pythons.get(side), self.timeout, {**environment, **patience})
-        self.stack.callback(process.close)
-        return process
-
-
-@contextmanager
-def launching(
-    pythons: Mapping[str, str], devices: Mapping[str, str], timeout: float
-) -> Iterator[Launcher]:
-    """However the block ends, no process and no temporary file stays behind."""
-    with ExitStack() as stack:
-        folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="lockstep-"))
-        yield Launcher(stack, Scratch(Path(folder)), pythons, devices, timeout)
 
 
 def together(calls: Iterable[Callable[[], T]]) -> list[T]:

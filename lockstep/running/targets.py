@@ -1,6 +1,6 @@
 """What a worker runs: a backend, a function in a file, or a function held in memory.
 
-The harness describes a target as a message, and the worker loads it from that description.
+The harness describes a target, and the worker loads it from that description.
 """
 
 import inspect
@@ -8,6 +8,7 @@ import os
 import pickle
 import sys
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
 from pathlib import Path
@@ -16,13 +17,42 @@ from typing import Any
 
 import numpy as np
 
-from lockstep.running.wire import Message
-from lockstep_spec import InputError
+from lockstep_spec import Array, InputError
 
 BACKENDS = ("numpy", "tf", "torch")
 
 
-def describe(port: object, function: str = "train") -> Message | None:
+@dataclass(frozen=True)
+class InFile:
+    file: str
+    function: str
+
+    def load(self) -> Any:
+        names = _run_file(self.file)
+        if callable(names.get(self.function)):
+            return names[self.function]
+        defined = [name for name, value in names.items() if inspect.isgeneratorfunction(value)]
+        remedy = f"Its generators: {', '.join(defined) or 'none'}. Name one as FILE.py:function."
+        if self.function == "setup":
+            remedy = "A reference needs one, which returns (Problem, Recipe)."
+        raise InputError(f"{Path(self.file).name} defines no function {self.function!r}. {remedy}")
+
+
+@dataclass(frozen=True)
+class InMemory:
+    pickled: Array
+    """Made a moment ago by `describe_function`, and never read from a file."""
+    import_path: list[str]
+
+    def load(self) -> Any:
+        sys.path += [folder for folder in self.import_path if folder not in sys.path]
+        return pickle.loads(self.pickled.tobytes())
+
+
+Target = InFile | InMemory
+
+
+def describe(port: object) -> Target | None:
     """A function, `file.py` or `file.py:function`. Any other file is a trace, and gives None."""
     if callable(port):
         return describe_function(port)
@@ -34,15 +64,15 @@ def describe(port: object, function: str = "train") -> Message | None:
         return None
     if not path.is_file():
         raise InputError(f"Cannot read {path}: no such file.")
-    return {"file": str(path.resolve()), "function": named if colon else function}
+    return InFile(str(path.resolve()), named if colon else "train")
 
 
-def describe_function(function: object) -> Message:
+def describe_function(function: object) -> InMemory:
     """A function by value, so that it may come from a script, a notebook or a test."""
     import cloudpickle
 
-    def dump() -> Message:
-        return {"pickle": np.frombuffer(cloudpickle.dumps(function), np.uint8), "path": sys.path}
+    def dump() -> InMemory:
+        return InMemory(np.frombuffer(cloudpickle.dumps(function), np.uint8), sys.path)
 
     # The worker may be unable to import the function's module, or would find it in another
     # state. Only if the module's values cannot be sent is it left to be imported by name.
@@ -61,23 +91,6 @@ def describe_function(function: object) -> Message:
             f"{function!r} cannot be sent to a worker process ({error}). "
             "Put it in a file and give that file's path."
         ) from error
-
-
-def load(target: Message) -> Any:
-    """The function that a file or pickle target describes."""
-    if "pickle" in target:  # made a moment ago by describe_function, never read from a file
-        sys.path += [folder for folder in target["path"] if folder not in sys.path]
-        return pickle.loads(target["pickle"].tobytes())
-    names = _run_file(target["file"])
-    if not callable(names.get(target["function"])):
-        defined = [name for name, value in names.items() if inspect.isgeneratorfunction(value)]
-        remedy = f"Its generators: {', '.join(defined) or 'none'}. Name one as FILE.py:function."
-        if target["function"] == "setup":
-            remedy = "A reference needs one, which returns (Problem, Recipe)."
-        raise InputError(
-            f"{Path(target['file']).name} defines no function {target['function']!r}. {remedy}"
-        )
-    return names[target["function"]]
 
 
 @cache

@@ -5,26 +5,41 @@ Large problems do not travel at all: they are written once, and every worker map
 """
 
 import json
-from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from importlib import import_module
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, Literal
 
 import numpy as np
 
 from lockstep_spec import Array, Problem
 
-Message = dict[str, Any]
+MAPPED_FROM_BYTES = 1 << 20  # below this, a pipe is quicker than a file
 
 
-def send(stream: IO[bytes], message: Mapping[str, Any]) -> None:
-    """Write a message whose values are JSON, with arrays at any depth."""
+@dataclass(frozen=True)
+class Answer:
+    """The last message of a request. Any before it show that the worker is making progress."""
+
+    value: Any
+    """On a failure, its text."""
+    failure: Literal["refused", "peer lost", "raised"] | None = None
+
+
+def send(stream: IO[bytes], message: object) -> None:
+    """Write JSON values, arrays and Lockstep's own dataclasses, nested to any depth."""
     arrays: list[Array] = []
 
-    def describe(value: Array | np.generic) -> object:
+    def describe(value: Any) -> object:
         if isinstance(value, np.generic):
             return value.item()
-        arrays.append(np.asarray(value, order="C"))
-        return {"$array": [value.dtype.str, value.shape]}
+        if isinstance(value, Mapped):
+            return {"$file": value.path}
+        if isinstance(value, np.ndarray):
+            arrays.append(np.asarray(value, order="C"))
+            return {"$array": [value.dtype.str, value.shape]}
+        content = {field.name: getattr(value, field.name) for field in fields(value)}
+        return {"$type": [type(value).__module__, type(value).__name__], **content}
 
     stream.write(json.dumps(message, default=describe).encode() + b"\n")
     for array in arrays:
@@ -32,10 +47,15 @@ def send(stream: IO[bytes], message: Mapping[str, Any]) -> None:
     stream.flush()
 
 
-def receive(stream: IO[bytes]) -> Message:
+def receive(stream: IO[bytes]) -> Any:
     """Read one message. Raises EOFError when the other end has gone."""
 
-    def restore(value: Message) -> Message | Array:
+    def restore(value: dict[str, Any]) -> object:
+        if "$type" in value:
+            module, name = value.pop("$type")
+            return getattr(import_module(module), name)(**value)
+        if "$file" in value:  # a write to a mapped page makes a private copy
+            return np.asarray(np.load(value["$file"], mmap_mode="c"))
         if "$array" not in value:
             return value
         dtype, shape = value["$array"]
@@ -50,30 +70,21 @@ def receive(stream: IO[bytes]) -> Message:
     return json.loads(line, object_hook=restore)
 
 
-MAPPED_FROM_BYTES = 1 << 20
+@dataclass(frozen=True)
+class Mapped:
+    """An array in a file. It arrives as the array."""
+
+    path: str
 
 
-def pack(problem: Problem, stem: Path) -> Message:
-    """A problem as a message, with its large arrays in files whose names begin with `stem`."""
+def packed(problem: Problem, stem: Path) -> Problem:
+    """A problem to send, with its large arrays in files whose names begin with `stem`."""
 
-    def store(array: Array, name: object) -> Array | str:
+    def store(array: Array, name: object) -> Any:
         if array.nbytes < MAPPED_FROM_BYTES:
             return array
         np.save(path := f"{stem}-{name}.npy", np.ascontiguousarray(array), allow_pickle=False)
-        return path
+        return Mapped(path)
 
-    return {
-        "features": store(problem.features, "features"),
-        "labels": store(problem.labels, "labels"),
-        "start": {name: store(v, i) for i, (name, v) in enumerate(problem.start.items())},
-    }
-
-
-def unpack(message: Message) -> Problem:
-    """The problem in a message. A write to a mapped page makes a private copy."""
-
-    def load(stored: Array | str) -> Array:
-        return np.asarray(np.load(stored, mmap_mode="c")) if isinstance(stored, str) else stored
-
-    start = {name: load(stored) for name, stored in message["start"].items()}
-    return Problem(load(message["features"]), load(message["labels"]), start)
+    start = {name: store(values, i) for i, (name, values) in enumerate(problem.start.items())}
+    return Problem(store(problem.features, "features"), store(problem.labels, "labels"), start)

@@ -13,8 +13,11 @@ from pathlib import Path
 from typing import IO
 
 from lockstep.running import wire
-from lockstep.running.jobs import Jobs
+from lockstep.running.requests import Request, Worker
+from lockstep.running.wire import Answer
 from lockstep_spec import LockstepError, PeerLostError
+
+Inbox = queue.SimpleQueue[Request[object]]
 
 
 def serve() -> None:
@@ -24,20 +27,21 @@ def serve() -> None:
     os.dup2(2, 1)
     faulthandler.enable()
 
-    inbox: queue.SimpleQueue[wire.Message] = queue.SimpleQueue()
+    inbox: Inbox = queue.SimpleQueue()
     threading.Thread(target=listen, args=(requests, inbox), daemon=True).start()
-    send = partial(wire.send, answers)
-    jobs = Jobs(send)
+    worker = Worker(partial(wire.send, answers))
     while request := inbox.get():
         try:
-            send({"done": getattr(jobs, request.pop("job"))(**request)})
+            worker.send(Answer(request.perform(worker)))
         except LockstepError as error:
-            send({"refused": str(error), "peer_lost": isinstance(error, PeerLostError)})
+            worker.send(
+                Answer(str(error), "peer lost" if isinstance(error, PeerLostError) else "refused")
+            )
         except BaseException as error:  # a port may call sys.exit
-            send({"raised": own_traceback(error)})
+            worker.send(Answer(own_traceback(error), "raised"))
 
 
-def listen(requests: IO[bytes], inbox: "queue.SimpleQueue[wire.Message]") -> None:
+def listen(requests: IO[bytes], inbox: Inbox) -> None:
     """Pass requests on, and end this process and its children once the harness is gone."""
     with suppress(EOFError):
         while True:
@@ -57,6 +61,9 @@ def kill_group(leader: int) -> None:
 def own_traceback(error: BaseException) -> str:
     """The traceback without the harness's frames, so that it starts in the user's file."""
     report = traceback.TracebackException.from_exception(error)
-    harness = str(Path(__file__).parent), "<frozen"
+    harness = (
+        *(str(Path(__file__).parents[1] / part) for part in ("running", "recording")),
+        "<frozen",
+    )
     report.stack[:] = [frame for frame in report.stack if not frame.filename.startswith(harness)]
     return "".join(report.format()).rstrip()

@@ -2,35 +2,40 @@
 
 import csv
 import re
-from collections.abc import Iterable
+from dataclasses import replace
 from decimal import Decimal
 
 import numpy as np
 
 from lockstep.options import Reading
+from lockstep.recording import sketch
+from lockstep.recording.values import Recording, tensors_of
 from lockstep.storage.files import PathLike, writing
-from lockstep_spec import Array, InputError, Trace
+from lockstep_spec import Array, InputError
 
 STEP_NAMES = ("step", "epoch", "iteration", "iter")
 WEIGHT_NAME = re.compile(r"w(?:eights?)?[_ \[]?(\d*)\]?")
 NOT_A_NUMBER = re.compile(r"[+\-]?nan(\(\w*\))?|na", re.IGNORECASE)  # as C, Windows and R print it
-DIGITS_SAMPLED = 500
+DIGITS_SAMPLED = 500  # cells of a column: enough to meet one that ends in no zero
 
 
-def write_trace(path: PathLike, names: list[str], rows: Iterable[Array]) -> None:
-    """Write every digit, so that the file loses nothing. `names` are those after the loss."""
+def write_trace(path: PathLike, recording: Recording) -> None:
+    """Write every digit, so that the file loses nothing."""
     with writing(path) as file:
         writer = csv.writer(file, lineterminator="\n")
-        writer.writerow(["step", "loss", *names])
-        writer.writerows([step, *row.tolist()] for step, row in enumerate(rows, start=1))
+        writer.writerow(["step", "loss", *_headings(recording)])
+        writer.writerows([step, *row.tolist()] for step, row in enumerate(recording.table, 1))
 
 
-def logistic_names(n_weights: int) -> list[str]:
-    return [*(f"w{i + 1}" for i in range(n_weights)), "b"]
+def _headings(recording: Recording) -> list[str]:
+    if not recording.sketched:
+        return [*(f"w{i + 1}" for i in range(recording.tensors[0].size)), "b"]
+    # A leading dot keeps a name from being taken for the loss, or for a spreadsheet's formula.
+    return [f".{t.name}[{i}]" for t in recording.tensors for i in range(sketch.width(t.size))]
 
 
-def read_trace(path: PathLike, reading: Reading, names: list[str] | None = None) -> Trace:
-    """Read the loss and the named columns: by default, the weights in order and the bias."""
+def read_trace(path: PathLike, reading: Reading, sketches: Recording | None = None) -> Recording:
+    """Read a run of logistic regression, or else the table that `sketches` still lacks."""
     import polars as pl
 
     from lockstep.tables.cells import plain_numerals
@@ -38,8 +43,8 @@ def read_trace(path: PathLike, reading: Reading, names: list[str] | None = None)
 
     with opened(path, Reading(encoding=reading.encoding, decimal=reading.decimal)) as table:
         headings = [heading.lower() for heading in table.headings]
-        wanted = _logistic_columns(headings) if names is None else [
-            table.find(name, "the trace") for name in ("loss", *names)
+        wanted = _logistic_columns(headings) if sketches is None else [
+            table.find(name, "the trace") for name in ("loss", *_headings(sketches))
         ]  # fmt: skip
         counter = [i for i, name in enumerate(headings) if name in STEP_NAMES and i not in wanted]
         chunks = list(table.chunks(()))
@@ -64,8 +69,11 @@ def read_trace(path: PathLike, reading: Reading, names: list[str] | None = None)
                     f"{steps[jumps[0]]:g}. A trace needs every step, in order."
                 )
     numbers_read = np.column_stack(values)
+    if sketches is not None:
+        return replace(sketches, table=numbers_read)
     samples = [text.gather_every(len(text) // DIGITS_SAMPLED + 1).to_list() for text in texts]
-    return Trace(numbers_read, _rounding(numbers_read, samples))
+    tensors = tensors_of({"weights": [len(wanted) - 2], "bias": []})
+    return Recording(tensors, numbers_read, rounding=_rounding(numbers_read, samples))
 
 
 def _logistic_columns(headings: list[str]) -> list[int]:

@@ -12,7 +12,9 @@ from lockstep.cases import Case, example
 from lockstep.checking.logistic.backends import compare_sides
 from lockstep.options import Options
 from lockstep.results import Result
-from lockstep.running.side import Side, launching, together
+from lockstep.running.launcher import launching
+from lockstep.running.requests import Graphs
+from lockstep.running.side import Side, together
 from lockstep_spec import Array, Recipe, WorkerError
 
 GIVEN = np.array([6.33, -4.22, 1.99])  # weights and a bias that fit the points well
@@ -52,12 +54,12 @@ class Facts:
 def gather(backends: list[str]) -> Facts:
     case = example(Recipe())
     row = [case.problem.features[ROW].tolist(), float(case.problem.labels[ROW])]
-    request = {"job": "graphs", "toy": TOY, "neuron": [*row, GIVEN[:2].tolist(), float(GIVEN[2])]}
+    neuron = [*row, GIVEN[:2].tolist(), float(GIVEN[2])]
     absent = {}
 
     def graphs_of(side: Side) -> Any:
         try:
-            return side.ask(request | {"name": side.name})[0]
+            return side.ask(Graphs(side.name, TOY, neuron))
         except WorkerError as error:
             if side.name == "numpy":
                 raise

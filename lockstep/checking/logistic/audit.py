@@ -8,15 +8,15 @@ from impl_numpy import model
 from lockstep.checking.logistic.bounded import Bounded
 from lockstep.checking.logistic.replay import Evidence, Replay, may_overflow, shares
 from lockstep.recording.formats import Format
-from lockstep.recording.snapshots import Shapes, differing, squeezed
+from lockstep.recording.values import Recording, Shapes, differing, shapes_of, squeezed
 from lockstep.results import GROSS_ERROR, Divergence, Finding, WrongValue
-from lockstep.running.side import Run
 from lockstep_spec import Array
 
 
-def audit(evidence: Evidence, run: Run, format: Format) -> Finding:
+def audit(evidence: Evidence, format: Format) -> Finding:
     """Judge one run on one case. Wrong values count first, then how the run ended."""
-    case, trace = evidence.case, evidence.trace
+    case, run = evidence.case, evidence.recording
+    trace = run
     finding = Finding(
         name=case.name,
         verdict="match",
@@ -25,26 +25,27 @@ def audit(evidence: Evidence, run: Run, format: Format) -> Finding:
         device=run.device,
         dtype=run.dtype,
         version=run.version,
+        recording=run,
     )
     if len(trace):
         expected = Replay.of(case.recipe, format).expect(evidence)
         finding = _judge_values(_described(finding, evidence), evidence, expected, format)
     if finding.verdict != "mismatch":
-        finding = judge_ending(finding, run, len(trace) + evidence.extra_steps, case.steps)
+        finding = judge_ending(finding, run, len(trace) + run.extra_steps, case.steps)
     if finding.verdict == "match":
         return require_power(finding)
     return replace(finding, power=None)
 
 
-def judge_ending(finding: Finding, run: Run, steps: int, expected_steps: int) -> Finding:
+def judge_ending(finding: Finding, run: Recording, steps: int, expected_steps: int) -> Finding:
     """A run must end well, and after the right number of steps of the right shapes."""
     if run.error:
         return replace(finding, verdict="error", message=run.error)
     if run.replicas_part_at:
         message = "The data-parallel replicas hold different values."
         return mismatch(finding, Divergence(run.replicas_part_at, "weights"), message)
-    if run.odd_shapes and run.shapes:
-        loss, found = run.odd_shapes["loss"], run.odd_shapes["parameters"]
+    if run.odd_step:
+        loss, found = run.odd_step[0].shape, shapes_of(run.odd_step[1:])
         if squeezed(loss):
             message = f"The loss has shape {tuple(loss)}. It must be one number."
             return mismatch(finding, Divergence(steps + 1, "loss"), message)
@@ -100,7 +101,7 @@ def require_power(finding: Finding) -> Finding:
 def _judge_values(
     finding: Finding, evidence: Evidence, expected: Bounded, format: Format
 ) -> Finding:
-    table = evidence.trace.table
+    table = evidence.recording.table
     used = np.where(np.isfinite(table), shares(table, expected), np.inf)
     worst = used.max(axis=1)
     finding = replace(
@@ -125,7 +126,7 @@ def _judge_values(
     entry = f"weights[{column - 1}]" if quantity == "weights" else quantity
     values = (float(part[row, column]) for part in (table, *expected))
     finding = wrong_value(finding, Divergence(row + 1, quantity), WrongValue(entry, *values))
-    unmoved = (evidence.trace.parameters == evidence.case.start).all(axis=1)
+    unmoved = (evidence.recording.parameters == evidence.case.start).all(axis=1)
     if unmoved.all():
         return replace(finding, message=f"{finding.message} The parameters never leave the start.")
     if unmoved[0] and quantity != "loss":
@@ -149,7 +150,7 @@ def _power(evidence: Evidence, expected: Bounded) -> float:
 
 
 def _described(finding: Finding, evidence: Evidence) -> Finding:
-    trace, problem = evidence.trace, evidence.case.problem
+    trace, problem = evidence.recording, evidence.case.problem
     final: Array = trace.parameters[-1]
     with np.errstate(all="ignore"):
         cast = final.astype(problem.features.dtype)

@@ -4,16 +4,15 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-
 from lockstep.cases import Case, probes, suite_like
 from lockstep.checking.logistic.audit import audit
 from lockstep.checking.logistic.replay import Evidence
 from lockstep.recording.formats import DTYPES, FLOAT32, FLOAT64, Format
+from lockstep.recording.recorder import Plan
+from lockstep.recording.values import Recording
 from lockstep.results import Diagnosis, Finding, Understood, most_telling
-from lockstep.running.side import Run, Side
+from lockstep.running.side import Side
 from lockstep.tables.dataset import Dataset
-from lockstep_spec import Array, Trace
 
 FULL_POWER = 1e-5
 """A case with less power than this is followed by probes."""
@@ -24,7 +23,7 @@ class Trial:
     """One run on one case, with its verdict."""
 
     evidence: Evidence
-    run: Run
+    run: Recording
     finding: Finding
 
     @property
@@ -32,31 +31,28 @@ class Trial:
         return self.evidence.case
 
 
-def observe(side: Side, case: Case) -> tuple[Evidence, Run]:
+def observe(side: Side, case: Case) -> Recording:
     """Run a case. One step more than the recipe's is asked for, to see that the run ends."""
-    chunks: list[Array] = [np.empty((0, 1 + len(case.start)))]
     limit = case.steps + (case.steps != case.first_steps)
-    run = side.run(case.problem, case.recipe, limit, case.shapes, chunks.append)
-    return evidence_of(case, Trace(np.concatenate(chunks))), run
+    return side.record(case.problem, case.recipe, Plan(limit, case.shapes)).until(case.steps)
 
 
-def evidence_of(case: Case, trace: Trace) -> Evidence:
-    return Evidence(case, trace.head(case.steps), max(0, len(trace) - case.steps))
-
-
-def judge(observed: Iterable[tuple[Evidence, Run]], dtype: str | None) -> list[Trial]:
+def judge(observed: Iterable[Evidence], dtype: str | None) -> list[Trial]:
     """Without a dtype, runs are judged as float32 if every parameter in them is a float32 value."""
     runs = list(observed)
-    single = any(len(evidence.trace) for evidence, _ in runs) and all(
-        FLOAT32.holds(*evidence.after) for evidence, _ in runs
+    single = any(len(evidence.recording) for evidence in runs) and all(
+        FLOAT32.holds(*evidence.after) for evidence in runs
     )
     format = DTYPES[dtype] if dtype else FLOAT32 if single else FLOAT64
-    return [Trial(evidence, run, audit(evidence, run, format)) for evidence, run in runs]
+    return [Trial(evidence, evidence.recording, audit(evidence, format)) for evidence in runs]
 
 
 def examine(side: Side, cases: list[Case], dtype: str | None) -> list[Trial]:
     """Run cases until the worker is lost, if it is."""
-    return judge((observe(side, case) for case in cases if case is cases[0] or side.alive), dtype)
+    return judge(
+        (Evidence(case, observe(side, case)) for case in cases if case is cases[0] or side.alive),
+        dtype,
+    )
 
 
 def examine_with_probes(side: Side, case: Case, dtype: str | None) -> list[Trial]:
@@ -69,7 +65,10 @@ def examine_with_probes(side: Side, case: Case, dtype: str | None) -> list[Trial
             so_far.verdict == "match" or probe.name == "few-rows"
         )
         if (weak or so_far.verdict == "mismatch") and side.alive:
-            observed = [*((trial.evidence, trial.run) for trial in trials), observe(side, probe)]
+            observed = [
+                *(trial.evidence for trial in trials),
+                Evidence(probe, observe(side, probe)),
+            ]
             trials = judge(observed, dtype)
     return trials
 
@@ -117,7 +116,7 @@ def explain(trials: list[Trial], among: Collection[str] | None = None) -> list[D
     from lockstep.checking.logistic.mistakes.diagnosis import diagnose
 
     usable = [t for t in trials if t.finding.verdict in ("match", "mismatch") and not t.run.error]
-    if not usable or any(t.run.odd_shapes or t.run.replicas_part_at for t in usable):
+    if not usable or any(t.run.odd_step or t.run.replicas_part_at for t in usable):
         return []
     format: Format = DTYPES[str(usable[0].finding.judged_as)]
     return diagnose([trial.evidence for trial in usable], format, among)

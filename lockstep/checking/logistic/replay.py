@@ -17,7 +17,8 @@ from lockstep.checking.logistic.directions import DIRECTIONS, Direction, decayed
 from lockstep.checking.logistic.rows import RULES, RowRule, unit_of
 from lockstep.checking.logistic.sums import EXTRA_OPERATIONS, Summing, sums
 from lockstep.recording.formats import Format
-from lockstep_spec import MOMENTUM, Array, Recipe, Rows, Trace, count
+from lockstep.recording.values import Recording
+from lockstep_spec import MOMENTUM, Array, Recipe, Rows, count
 
 UPDATE_OPERATIONS = 3  # on a parameter itself: a cast or a decay, the subtraction, one to spare
 OPENING_STEPS = 4
@@ -30,15 +31,14 @@ class Evidence:
     """A candidate's run on a case."""
 
     case: Case
-    trace: Trace
+    recording: Recording
     """The steps that the recipe has."""
-    extra_steps: int = 0
     _true_sums: dict[Format, Bounded] = field(default_factory=dict, init=False)
 
     @cached_property
     def after(self) -> Bounded:
-        rounding = self.trace.rounding
-        parameters = self.trace.parameters
+        rounding = self.recording.rounding
+        parameters = self.recording.parameters
         return Bounded(
             parameters, np.zeros_like(parameters) if rounding is None else rounding[:, 1:]
         )
@@ -52,7 +52,8 @@ class Evidence:
     def opening(self) -> "Evidence":
         """The first few steps alone."""
         return Evidence(
-            replace(self.case, first_steps=OPENING_STEPS), self.trace.head(OPENING_STEPS)
+            replace(self.case, first_steps=OPENING_STEPS),
+            replace(self.recording.until(OPENING_STEPS), extra_steps=0),
         )
 
     def true_sums(self, format: Format) -> Bounded:
@@ -99,14 +100,14 @@ class Replay:
         case, steps = evidence.case, evidence.case.steps
         if self.batches is not Recipe.selections:
             steps = sum(1 for _ in islice(self.batches(case.recipe, case.n_rows), case.first_steps))
-        return steps == len(evidence.trace) + evidence.extra_steps
+        return steps == len(evidence.recording) + evidence.recording.extra_steps
 
     def expect(self, evidence: Evidence) -> Bounded:
         """What the trace's table should hold, and the budget of each entry."""
         case, unit = evidence.case, unit_of(self.format)
         with np.errstate(all="ignore"):  # a run that has overflowed is judged like any other
             points = self.points(evidence)
-            batches = islice(self.batches(case.recipe, case.n_rows), len(evidence.trace))
+            batches = islice(self.batches(case.recipe, case.n_rows), len(evidence.recording))
             sizes = np.fromiter(map(count, batches), float)[:, None]
             means = self._means(evidence, points, sizes)
             loss, gradient = means.columns(np.s_[:1]), means.columns(np.s_[1:])
@@ -127,7 +128,7 @@ class Replay:
             after = Bounded(after.value, after.error + UPDATE_OPERATIONS * unit * largest)
 
             value, error = map(np.hstack, zip(self.losses(loss), after, strict=True))
-            printed = 0 if evidence.trace.rounding is None else evidence.trace.rounding
+            printed = 0 if evidence.recording.rounding is None else evidence.recording.rounding
             flushed = self.format.tiny * (1 + EXTRA_OPERATIONS * case.recipe.learning_rate)
             return Bounded(value, np.where(np.isnan(error), np.inf, error + printed + flushed))
 

@@ -11,7 +11,7 @@ from itertools import permutations
 import numpy as np
 
 from lockstep.checking.logistic.mistakes.catalogue import CAUSES
-from lockstep.checking.measured.recording import Recording
+from lockstep.checking.measured.lengths import Lengths
 from lockstep.checking.measured.spread import Spread
 from lockstep.checking.measured.verdict import Judgement
 from lockstep.results import Diagnosis, listing
@@ -27,7 +27,7 @@ UNMOVED = 1e-20  # more than any step at that rate
 
 @dataclass(frozen=True)
 class Suspect:
-    port: Recording
+    port: Lengths
     side: Side | None
     """To run the port again. A trace file has none."""
     spread: Spread
@@ -64,7 +64,7 @@ class Suspect:
             <= max(budget, CLEARLY_BETTER * _length(actual - true))
         )
 
-    def follows(self, replay: Recording, columns: slice = slice(None)) -> bool:
+    def follows(self, replay: Lengths, columns: slice = slice(None)) -> bool:
         """Whether the port's first steps are those of a replay of the reference."""
         if replay.run.error or not len(replay):
             return False
@@ -78,7 +78,7 @@ class Suspect:
 
 
 def diagnose(
-    port: Recording, side: Side | None, spread: Spread, judgement: Judgement
+    port: Lengths, side: Side | None, spread: Spread, judgement: Judgement
 ) -> list[Diagnosis]:
     suspect = Suspect(port, side, spread, judgement.shares)
     if not port.run.head:
@@ -145,7 +145,7 @@ def _other_start(suspect: Suspect) -> Iterator[Diagnosis]:
     if step != 1 or suspect.side is None or suspect.shares is None or suspect.shares[0, 0] <= 1:
         return
     still = replace(spread.recipe, learning_rate=VANISHING_RATE)
-    held = Recording.of(suspect.side, spread.problem, still, 2)
+    held = Lengths.of(suspect.side, spread.problem, still, 2)
     if len(held.run.head) < 2 or held.shapes != suspect.port.shapes:
         return
     first, second = held.whole(1), held.whole(2)
@@ -167,7 +167,7 @@ def _used_transposed(suspect: Suspect) -> Iterator[Diagnosis]:
         start = spread.problem.start.get(name, np.empty(0))
         if start.ndim == 2 and start.shape == start.T.shape:
             turned = replace(spread.problem, start={**spread.problem.start, name: start.T})
-            replay = Recording.of(spread.side, turned, spread.recipe, 1)
+            replay = Lengths.of(spread.side, turned, spread.recipe, 1)
             if suspect.follows(replay, slice(1)) and suspect.fits(name, 1, replay.whole(1)[name].T):
                 yield CAUSES["transposed-parameter"].diagnosis(name)
 
@@ -202,7 +202,7 @@ def _scaled(suspect: Suspect) -> Iterator[Diagnosis]:
         return
     faster = replace(spread.recipe, learning_rate=spread.recipe.learning_rate * factor)
     if suspect.follows(
-        Recording.of(spread.side, spread.problem, faster, REPLAYED_STEPS), slice(1, None)
+        Lengths.of(spread.side, spread.problem, faster, REPLAYED_STEPS), slice(1, None)
     ):
         rows = spread.batch_rows
         if rows > 1 and abs(factor / rows - 1) < 1e-4:

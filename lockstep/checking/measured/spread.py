@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from lockstep.checking.measured.recording import Recording
+from lockstep.checking.measured.lengths import Lengths
 from lockstep.recording.formats import Format
 from lockstep.results import GROSS_ERROR
 from lockstep.running.side import Side
@@ -52,7 +52,7 @@ class Spread:
     side: Side
     problem: Problem
     recipe: Recipe
-    base: Recording
+    base: Lengths
     format: Format
     furthest: dict[Nudge, Array] = field(default_factory=dict)
     """How far any re-run of each kind lay from the base run."""
@@ -70,14 +70,12 @@ class Spread:
                     measured = self.base.distances(*group)
                     distances[: len(measured)] = measured
                 np.maximum(furthest[:steps], distances, out=furthest[:steps])
-            for run in runs:
-                run.path.unlink()
 
-    def _rerun(self, nudge: Nudge, direction: int, sign: int, steps: int) -> Recording:
+    def _rerun(self, nudge: Nudge, direction: int, sign: int, steps: int) -> Lengths:
         problem = (
             nudged(self.problem, self.format, nudge, direction, sign) if sign else self.problem
         )
-        again = Recording.of(self.side, problem, self.recipe, steps)
+        again = Lengths.of(self.side, problem, self.recipe, steps)
         if again.run.error:
             raise WorkerError(f"Run again, with the last bits nudged, the {again.run.error}")
         return again

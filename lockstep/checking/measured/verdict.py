@@ -12,9 +12,9 @@ from lockstep.checking.logistic.audit import (
     require_power,
     wrong_value,
 )
-from lockstep.checking.measured.recording import Recording
+from lockstep.checking.measured.lengths import Lengths
 from lockstep.checking.measured.spread import LAST_BIT, SECOND_OPINIONS, Spread
-from lockstep.recording.snapshots import differing
+from lockstep.recording.values import differing
 from lockstep.results import Divergence, Finding, TensorState, WrongValue, listing
 from lockstep_spec import Array
 
@@ -29,7 +29,7 @@ class Judgement:
     tensors: list[TensorState] = field(default_factory=list)
 
 
-def judge(port: Recording, spread: Spread) -> Judgement:
+def judge(port: Lengths, spread: Spread) -> Judgement:
     base = spread.base
     finding = replace(described("port", port), judged_as=spread.format.name)
     if port.shapes and (differing(base.shapes, port.shapes) or differing(port.shapes, base.shapes)):
@@ -69,7 +69,7 @@ def judge(port: Recording, spread: Spread) -> Judgement:
     )
 
 
-def described(name: str, recording: Recording) -> Finding:
+def described(name: str, recording: Lengths) -> Finding:
     run = recording.run
     return Finding(
         name=name,
@@ -104,7 +104,7 @@ def _second_opinions(distances: Array, spread: Spread) -> tuple[Array, int | Non
 
 
 def _wrong_step(
-    finding: Finding, port: Recording, spread: Spread, distances: Array, shares: Array, row: int
+    finding: Finding, port: Lengths, spread: Spread, distances: Array, shares: Array, row: int
 ) -> Judgement:
     if row and not spread.furthest[LAST_BIT].any():
         message = (

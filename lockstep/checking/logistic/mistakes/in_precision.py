@@ -52,5 +52,5 @@ def lower_precision(recipe: Recipe, format: Format) -> Iterator[Form]:
         for what, sites in SITES:
             narrowing = dict.fromkeys(sites, narrow)
             yield fixed(f"{narrow.name}, for {what}", narrowing=narrowing)
-    if format is FLOAT64:
+    if format == FLOAT64:
         yield SINGLE_SOMEWHERE

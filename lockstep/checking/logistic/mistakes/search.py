@@ -84,7 +84,7 @@ class Search:
             yield from [found for found in gentlest._singles() if not found.form.loose][:2]
         narrow = CAUSES["lower-precision"]
         if (
-            self.replay.format is FLOAT64
+            self.replay.format == FLOAT64
             and narrow in self.suspects
             and self._plausible(SINGLE_SOMEWHERE)
         ):
@@ -125,17 +125,17 @@ class Search:
             return self._expect(replace(self.replay, **form.changes(value)), run)
 
         form = replace(form, guesses=[*earlier, *form.guesses])
-        return fit(form, run.trace.table[:, COLUMNS[self.part]], expect)
+        return fit(form, run.recording.table[:, COLUMNS[self.part]], expect)
 
     def _passes(self, explanation: Explanation, run: Evidence, worst: float = np.inf) -> bool:
         replay, limit = explanation.applied(self.replay), min(1, worst / CLEARLY_BETTER)
         # Nearly every suspect fails at once, which the opening of a long run shows cheaply.
-        long = len(run.trace) > OPENING_STEPS and _work(run) > QUICK_WORK
+        long = len(run.recording) > OPENING_STEPS and _work(run) > QUICK_WORK
         parts = (run.opening, run) if long else (run,)
         return all(self._shares(replay, part).max(initial=0) <= limit for part in parts)
 
     def _shares(self, replay: Replay, run: Evidence) -> Array:
-        actual = run.trace.table[:, COLUMNS[self.part]]
+        actual = run.recording.table[:, COLUMNS[self.part]]
         if not replay.has_length_of(run):
             return np.full((1, 1), np.inf)
         return shares(actual, self._expect(replay, run)) if len(actual) else actual
@@ -145,4 +145,4 @@ class Search:
 
 
 def _work(run: Evidence) -> int:
-    return run.case.problem.features.size * len(run.trace)
+    return run.case.problem.features.size * len(run.recording)

@@ -1,59 +1,42 @@
 """A run of any model: a sketch of each tensor at each step, kept on disk and read in blocks."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from lockstep.recording import sketch
 from lockstep.recording.formats import FLOAT32, FLOAT64, Format, narrowest
-from lockstep.recording.snapshots import Shapes, squeezed
-from lockstep.running.side import Run, Side
-from lockstep_spec import Array, Problem, Recipe, shards
+from lockstep.recording.recorder import Plan
+from lockstep.recording.values import Recording, squeezed
+from lockstep.running.side import Side
+from lockstep_spec import Array, Problem, Recipe
 
 BLOCK_VALUES = 1 << 20
 FORMAT_SAMPLE = 1000
 
 
 @dataclass(frozen=True, eq=False)
-class Recording:
+class Lengths:
     """Tables that it returns have a row per step, and a column for the loss and each tensor."""
 
-    run: Run
-    path: Path
+    run: Recording
 
     @classmethod
-    def of(cls, side: Side, problem: Problem, recipe: Recipe, limit: int) -> "Recording":
-        with (path := side.scratch.path()).open("wb") as file:
-            return cls(side.run(problem, recipe, limit, None, lambda rows: rows.tofile(file)), path)
+    def of(cls, side: Side, problem: Problem, recipe: Recipe, limit: int) -> "Lengths":
+        return cls(side.record(problem, recipe, Plan(limit, head=2)))
 
-    @property
-    def shapes(self) -> Shapes:
-        return self.run.shapes or {}
-
-    @cached_property
-    def spans(self) -> list[slice]:
-        return shards.ranges([1, *(sketch.width(math.prod(s)) for s in self.shapes.values())])
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.run, name)
 
     def __len__(self) -> int:
-        return self.path.stat().st_size // (8 * self.spans[-1].stop)
+        return len(self.run)
 
     def blocks(self) -> Iterator[Array]:
-        width = self.spans[-1].stop
-        with self.path.open("rb") as file:
-            while (block := np.fromfile(file, count=(BLOCK_VALUES // width + 1) * width)).size:
-                yield block.reshape(-1, width)
-
-    def rows(self) -> Iterator[Array]:
-        return chain.from_iterable(self.blocks())
-
-    @cached_property
-    def losses(self) -> Array:
-        return np.concatenate([[], *(block[:, 0].copy() for block in self.blocks())])
+        rows = BLOCK_VALUES // self.run.table.shape[1] + 1
+        return (self.run.table[first : first + rows] for first in range(0, len(self), rows))
 
     @cached_property
     def sizes(self) -> Array:
@@ -75,7 +58,7 @@ class Recording:
         known = start is not None and squeezed(start.shape) == squeezed(shape)
         return np.reshape(start, shape).astype(float) if known else np.full(shape, np.nan)  # type: ignore[arg-type]
 
-    def distances(self, *others: "Recording") -> Array:
+    def distances(self, *others: "Lengths") -> Array:
         """The length of the others' summed differences from this run, over the steps that all have.
 
         It is infinite where a value is not finite.
@@ -87,12 +70,6 @@ class Recording:
                 yield np.sum([block[:steps] - own[:steps] for block in theirs], axis=0)
 
         return np.nan_to_num(self._lengths(differences()), nan=np.inf, posinf=np.inf)
-
-    def whole(self, step: int) -> dict[str, Array]:
-        """The tensors themselves, which only the first two steps keep."""
-        return {
-            n: t.astype(float) for n, t in zip(self.shapes, self.run.head[step - 1], strict=True)
-        }
 
     @cached_property
     def format(self) -> Format:

@@ -3,21 +3,23 @@
 import json
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from lockstep.cases import Case
-from lockstep.options import Options, listed, recipe_options
-from lockstep.results import Finding
+from lockstep.options import Options, Reading, listed, recipe_options
+from lockstep.recording.formats import DTYPES, Format
+from lockstep.recording.values import Recording, tensors_of
 from lockstep.storage.files import PathLike, protect, read_stored, write_stored
-from lockstep.storage.traces import logistic_names, write_trace
-from lockstep.tables.dataset import Dataset
-from lockstep_spec import InputError, Problem
+from lockstep.storage.traces import read_trace, write_trace
+from lockstep.tables.dataset import Dataset, fingerprint
+from lockstep_spec import InputError, Problem, Recipe
 
-KIND, VERSION = "lockstep-run", 1
+LOGISTIC, OTHER_MODEL = "lockstep-run", "lockstep-model-run"
+VERSION = 1
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,8 @@ class SavedRun:
 
 def save_runs(
     folder: PathLike,
-    runs: Iterable[tuple[str, Case, Finding]],
+    runs: Iterable[tuple[str, Case, Recording]],
+    dtype: str | None,
     options: Options,
     data: object,
     dataset: Dataset | None,
@@ -58,13 +61,7 @@ def save_runs(
     path = os.path.relpath(Path(str(data)).resolve(), Path(folder).resolve()) if is_file else None
     source = dataset and {"path": path, "fingerprint": dataset.fingerprint()}
     for name, case, run in runs:
-        if run.parameters is None:
-            continue
-        trace, problem = Path(folder, f"{name}.csv"), case.problem
-        protect(inputs, [trace, trace.with_suffix(".json")])
-        rows = np.column_stack([run.losses, run.parameters])
-        write_trace(trace, logistic_names(len(case.start) - 1), rows)
-        recipe = recipe_options(case.recipe) | {"dtype": run.judged_as}
+        problem, recipe = case.problem, recipe_options(case.recipe) | {"dtype": dtype}
         content = {
             "recipe": {k: v for k, v in recipe.items() if k not in ("device", "mode")},
             "start": {"weights": case.start[:-1].tolist(), "bias": case.start[-1]},
@@ -73,7 +70,51 @@ def save_runs(
             or {"features": problem.features.tolist(), "labels": problem.labels.tolist()},
             "made_with": {"version": run.version, "device": run.device, "mode": case.recipe.mode},
         }
-        write_stored(trace.with_suffix(".json"), KIND, VERSION, content)
+        _save(Path(folder, f"{name}.csv"), run, content, inputs)
+
+
+def save_model_run(
+    trace: Path,
+    run: Recording,
+    format: Format,
+    problem: Problem,
+    recipe: Recipe,
+    inputs: list[object],
+) -> None:
+    """A run of another model. Its problem is not stored: the reference's setup() gives it again."""
+    content = {
+        "recipe": {k: v for k, v in asdict(recipe).items() if k != "device"},
+        "shapes": run.shapes,
+        "dtype": format.name,
+        "fingerprint": _fingerprint(problem),
+        "made_with": {"version": run.version, "device": run.device},
+    }
+    _save(trace, run, content, inputs)
+
+
+def _save(trace: Path, run: Recording, content: dict[str, Any], inputs: list[object]) -> None:
+    if len(run):
+        protect(inputs, [trace, trace.with_suffix(".json")])
+        write_trace(trace, run)
+        kind = OTHER_MODEL if run.sketched else LOGISTIC
+        write_stored(trace.with_suffix(".json"), kind, VERSION, content)
+
+
+def load_model_run(trace: Path, problem: Problem) -> tuple[Recording, Recipe]:
+    with read_stored(trace.with_suffix(".json"), OTHER_MODEL, VERSION) as content:
+        tensors = tensors_of(content["shapes"], DTYPES[content["dtype"]])
+        run = Recording(tensors, sketched=True, dtype=content["dtype"], **content["made_with"])
+        recipe, made_on = Recipe(**content["recipe"]), content["fingerprint"]
+    if made_on != _fingerprint(problem):
+        raise InputError(
+            f"{trace} was made on other data or starting values than setup() gives now."
+        )
+    return read_trace(trace, Reading(), run), recipe
+
+
+def _fingerprint(problem: Problem) -> str:
+    start = (problem.start[name] for name in sorted(problem.start))
+    return fingerprint(problem.features, problem.labels, *start)
 
 
 def find_saved(trace: Path) -> SavedRun | None:
@@ -81,7 +122,7 @@ def find_saved(trace: Path) -> SavedRun | None:
     path = trace.with_suffix(".json")
     if not path.is_file() or _is_foreign(path):
         return None
-    with read_stored(path, KIND, VERSION) as content:
+    with read_stored(path, LOGISTIC, VERSION) as content:
         start, data = content["start"], content["data"]
         options = content["recipe"] | content["reading"]
         options |= {"init_weights": start["weights"], "init_bias": start["bias"]}
@@ -99,4 +140,4 @@ def _is_foreign(path: Path) -> bool:
         content = json.loads(path.read_bytes())
     except ValueError:
         return False
-    return not (isinstance(content, dict) and content.get("format") == KIND)
+    return not (isinstance(content, dict) and content.get("format") == LOGISTIC)

@@ -1,0 +1,55 @@
+"""Reading any framework's tensors, without importing it."""
+
+import re
+from typing import Any
+
+import numpy as np
+
+from lockstep.recording.formats import DTYPES, FLOAT64
+from lockstep.recording.values import Kind, Quantity
+from lockstep_spec import Array, InputError
+
+# What PyTorch, Keras and Flax call a normalisation's statistics. A state_dict shows no more.
+STATISTIC = re.compile(r"running_(mean|var)|moving_(mean|variance)|batch_stats")
+
+
+def snapshot(value: Any) -> Any:
+    """A copy that later in-place updates cannot change."""
+    if hasattr(value, "detach") and value.device.type != "cpu":
+        return value.detach().clone()  # fetched later, so that the device need not wait for us
+    return np.array(to_array(value))
+
+
+def to_array(value: Any) -> Array:
+    """Python numbers, arrays and any framework's tensors as NumPy floats."""
+    if isinstance(value, list | tuple):
+        return np.array([to_array(item) for item in value])
+    if hasattr(value, "detach"):
+        value = value.detach().cpu()
+        value = value.float() if value.element_size() < 4 else value  # NumPy has no bfloat16
+    array = np.asarray(value)
+    if value is None or array.dtype.kind in "SUc":
+        raise InputError(f"The function yielded {value!r} where a real number belongs.")
+    return array if array.dtype in (np.float32, np.float64) else array.astype(np.float64)
+
+
+def quantity_of(name: str, value: object, shape: list[int]) -> Quantity:
+    dtype = dtype_of(value)
+    kind: Kind = "parameter"
+    if "int" in dtype or dtype == "bool":
+        kind = "counter"
+    elif getattr(value, "trainable", None) is False or STATISTIC.search(name):
+        kind = "buffer"
+    return Quantity(name, shape, kind, DTYPES.get(dtype, FLOAT64))
+
+
+def dtype_of(value: object) -> str:
+    """A value's type, in the words of whichever framework made it."""
+    dtype = getattr(value, "dtype", "int64" if isinstance(value, int) else "float64")
+    return str(getattr(dtype, "name", dtype)).removeprefix("torch.")
+
+
+def device_of(value: object) -> str:
+    """Where a value really lives."""
+    device = str(getattr(value, "device", "") or "cpu").lower().rpartition("device:")[2]
+    return "cpu" if "cpu" in device else device

@@ -1,0 +1,114 @@
+"""What is known of one run: its quantities, their values at each step, and how it ended."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+
+from lockstep.recording import sketch
+from lockstep.recording.formats import FLOAT64, Format
+from lockstep_spec import Array, shards
+
+Kind = Literal["loss", "parameter", "buffer", "counter"]
+Shapes = dict[str, list[int]]
+
+
+@dataclass(frozen=True)
+class Quantity:
+    name: str
+    shape: list[int]
+    kind: Kind = "parameter"
+    """A tensor is a parameter unless its side shows that it is something else."""
+    format: Format = FLOAT64
+    """That of the type which holds it. Its values may show a narrower one."""
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+LOSS = Quantity("loss", [], "loss")
+
+
+@dataclass(frozen=True, eq=False)
+class Recording:
+    tensors: list[Quantity] = field(default_factory=list)
+    table: Array = field(default_factory=lambda: np.empty((0, 1)))
+    """A row per step, in float64: the loss, and then each tensor, flat."""
+    sketched: bool = False
+    """Whether the table holds each tensor's sketch, and not its elements."""
+    rounding: Array | None = None
+    """For a table that was read from text: how far each entry may lie from what was printed."""
+    head: list[list[Array]] = field(default_factory=list)
+    """The first steps' whole tensors, where they were asked for."""
+
+    error: str | None = None
+    odd_step: list[Quantity] | None = None
+    """The loss and the tensors of the next step, if their shapes were the reason to stop."""
+    replicas_part_at: int | None = None
+    """The first step after which data-parallel replicas held different parameters."""
+    extra_steps: int = 0
+    """Those that the run went on for, beyond the table."""
+
+    device: str | None = None
+    dtype: str | None = None
+    version: str | None = None
+    first_seconds: float = 0.0
+    seconds: float = 0.0
+    peak_bytes: int | None = None
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    @property
+    def shapes(self) -> Shapes:
+        return shapes_of(self.tensors)
+
+    @cached_property
+    def spans(self) -> list[slice]:
+        """The table's columns for the loss, and for each tensor."""
+        sizes = [quantity.size for quantity in (LOSS, *self.tensors)]
+        return shards.ranges(map(sketch.width, sizes) if self.sketched else sizes)
+
+    @property
+    def losses(self) -> Array:
+        return self.table[:, 0]
+
+    @property
+    def parameters(self) -> Array:
+        return self.table[:, 1:]
+
+    def whole(self, step: int) -> dict[str, Array]:
+        """The tensors at one of the head's steps, counted from 1."""
+        pairs = zip(self.tensors, self.head[step - 1], strict=True)
+        return {tensor.name: values.astype(float) for tensor, values in pairs}
+
+    def until(self, steps: int) -> "Recording":
+        """The first steps. The others are only counted."""
+        return replace(
+            self,
+            table=self.table[:steps],
+            rounding=None if self.rounding is None else self.rounding[:steps],
+            extra_steps=self.extra_steps + max(0, len(self) - steps),
+        )
+
+
+def tensors_of(shapes: Shapes, format: Format = FLOAT64) -> list[Quantity]:
+    return [Quantity(name, shape, format=format) for name, shape in shapes.items()]
+
+
+def shapes_of(tensors: Iterable[Quantity]) -> Shapes:
+    return {tensor.name: tensor.shape for tensor in tensors}
+
+
+def squeezed(shape: Iterable[int]) -> list[int]:
+    """Axes of length one are forgiven."""
+    return [length for length in shape if length != 1]
+
+
+def differing(expected: Shapes, found: Shapes) -> list[str]:
+    """The expected names that are missing, or that have another shape."""
+    return [k for k in expected if k not in found or squeezed(found[k]) != squeezed(expected[k])]
