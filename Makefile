@@ -13,9 +13,10 @@ lint: .venv/installed
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	$(BIN)/lint-imports
 
 docs: .venv/installed  ## Rewrite the list of causes from their definitions
-	$(BIN)/python -X utf8 -c "from lockstep.judging.causes.catalogue import manual; print(manual(), end='')" > docs/causes.md
+	$(BIN)/python -X utf8 -c "from lockstep.checking.causes import manual; print(manual(), end='')" > docs/causes.md
 
 .venv/installed: pyproject.toml requirements/base.txt requirements/cpu.txt
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv

@@ -15,8 +15,8 @@ import lockstep
 from benchmarks.peers import seconds
 from benchmarks.processes import ENVIRONMENT, python
 from lockstep.cases import Case, generated
-from lockstep.checking.logistic.examination import judge
-from lockstep.checking.logistic.replay import Evidence
+from lockstep.checking.logistic.examination import audit_all, sum_up
+from lockstep.checking.logistic.replay import Trial
 from lockstep.recording.values import Recording, tensors_of
 from lockstep_spec import Recipe
 
@@ -60,7 +60,7 @@ def judging(dtype: str) -> None:
         np.array([np.hstack([loss, *values.values()]) for loss, values in steps], float),
     )
     trained = seconds(lambda: deque(impl_numpy.train(case.problem, case.recipe), 0))
-    judged = seconds(lambda: judge([Evidence(case, trace)], dtype))
+    judged = seconds(lambda: sum_up(audit_all([Trial(case, trace)], dtype)))
     print(f"1,000,000 × 100, {dtype}: eager run {trained:.2f} s, judging it {judged:.2f} s")
 
 

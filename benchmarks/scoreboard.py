@@ -16,7 +16,7 @@ from benchmarks import fixed, spellings
 from benchmarks.blind import correct, faulty
 from lockstep import Problem, Recipe
 from lockstep.cases import Case, problem_of, safe_rate, suite, with_rate
-from lockstep.checking.logistic.examination import judge_port, sum_up
+from lockstep.checking.logistic.examination import judge_port
 from lockstep.running.launcher import launching
 from lockstep.running.side import Side
 from lockstep.running.targets import backend, describe_function
@@ -101,9 +101,8 @@ def judged(
     """What `check` says, with one worker for all runs."""
     cases = suite(replace(case.recipe, learning_rate=Recipe.learning_rate)) if on_suite else [case]
     side = replace(side, target=describe_function(port))
-    trials, diagnoses = judge_port(side, cases, case.recipe.dtype, not on_suite)
-    overall = sum_up(trials)
-    return overall.verdict, overall.tolerance_used or 0, [diagnosis.id for diagnosis in diagnoses]
+    _, finding = judge_port(side, cases, case.recipe.dtype, not on_suite)
+    return finding.verdict, finding.tolerance_used or 0, finding.causes
 
 
 def score_correct(

@@ -20,6 +20,7 @@ class Case:
     recipe: Recipe
     first_steps: int | None = None
     """If given, only so many steps are run and judged."""
+    is_probe: bool = False
 
     @property
     def n_rows(self) -> int:
@@ -123,9 +124,10 @@ def suite_like(case: Case) -> tuple[list[Case], list[Case]]:
     def fixed(own: Case) -> Case:
         data, start = own.problem, own.start * case.start.any() + 0.0
         problem = problem_of(data.features, data.labels, start, case.recipe.dtype)
-        return Case(own.name, problem, case.recipe)
+        return replace(own, problem=problem, recipe=case.recipe)
 
-    varied = suite(replace(case.recipe, learning_rate=Recipe.learning_rate))
+    built_in = suite(replace(case.recipe, learning_rate=Recipe.learning_rate))
+    varied = [replace(own, first_steps=case.first_steps) for own in built_in]
     return varied, list(map(fixed, varied))
 
 
@@ -170,7 +172,7 @@ def case_under(
         raise InputError(
             "The data or the start holds a number too large for float32: use --dtype float64."
         ) from None
-    case = Case(name, cast, recipe)
+    case = Case(name, cast, recipe, options.running.steps)
     if case.n_rows and (
         case.steps > MAX_STEPS or recorded * case.steps * len(start) > MAX_RECORDED_VALUES
     ):
@@ -209,4 +211,8 @@ def probes(case: Case) -> list[Case]:
     few = subset(case.problem, np.linspace(0, whole - 1, n_rows).round().astype(int))
     small = problem_of(few.features, few.labels, case.start * PROBE_SHRINK, recipe.dtype)
     wanted = [("few-rows", few, n_rows < whole), ("small-start", small, case.start.any())]
-    return [Case(name, problem, recipe, PROBE_STEPS) for name, problem, new in wanted if new]
+    return [
+        Case(name, problem, recipe, min(case.steps, PROBE_STEPS), is_probe=True)
+        for name, problem, new in wanted
+        if new
+    ]

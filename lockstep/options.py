@@ -85,11 +85,12 @@ class Start(Group):
 
 @dataclass(frozen=True)
 class Running(Group):
-    """Where each side runs, and how long it may take."""
+    """Where each side runs, how long it may take, and how far it goes."""
 
     device: Assignments | None = None
     python: Assignments | None = None
     timeout: float | None = None
+    steps: int | None = None
 
     def sides(self, names: Sequence[str]) -> tuple[dict[str, str], dict[str, str]]:
         """The interpreter and the device of each side that has its own."""
@@ -152,6 +153,8 @@ class Options:
             raise InputError(f"No option is named {min(unknown)!r}. Options: {', '.join(known)}.")
         options = cls(*(replace(g, **{name: given.get(name) for name in vars(g)}) for g in groups))
         options.recipe()  # so that a bad value is refused before any work is done
+        if options.running.steps is not None:
+            require_whole("--steps", options.running.steps, 1)
         return options
 
     def given(self) -> dict[str, Any]:
@@ -187,6 +190,13 @@ class Options:
             elif value is not None:
                 line.append(f"--{flag}={','.join(map(str, listed(value)))}")
         return shlex.join(line)
+
+
+def refuse(given: Mapping[str, object], when: str) -> None:
+    """An option that would have no effect is an error, since its user expects one."""
+    if flags := [f"--{name.replace('_', '-')}" for name, own in given.items() if own is not None]:
+        verb = "do" if flags[1:] else "does"
+        raise InputError(f"{', '.join(flags)} {verb} not apply {when}.")
 
 
 def recipe_options(recipe: Recipe) -> dict[str, Any]:

@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, fields, is_dataclass
+from dataclasses import dataclass, field, fields, is_dataclass, replace
 from functools import singledispatch
-from typing import Any, Literal
+from inspect import getmembers
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
@@ -12,9 +13,8 @@ from lockstep_spec import Array, Recipe
 
 Verdict = Literal["match", "mismatch", "error", "inconclusive"]
 EXIT_CODES = {"match": 0, "mismatch": 1, "error": 2, "inconclusive": 3}
-
-GROSS_ERROR = 0.5
-"""A run that would have passed with its updates wrong by this share has shown nothing."""
+GRAVEST_FIRST: list[Verdict] = ["mismatch", "error", "inconclusive", "match"]
+FaultIn = Literal["forward pass", "update", "logging"]
 
 
 def unlisted(default: Any = None) -> Any:
@@ -23,13 +23,15 @@ def unlisted(default: Any = None) -> Any:
 
 
 class Record:
-    """A dataclass whose fields are JSON keys, and can be read as attributes or by key."""
+    """A dataclass whose fields and properties are JSON keys. It can be read by key too."""
 
     def to_json(self) -> dict[str, Any]:
         return _plain(self)
 
     def __getitem__(self, key: str) -> Any:
-        return vars(self)[key]
+        if not hasattr(self, key):
+            raise KeyError(key)
+        return getattr(self, key)
 
 
 class Shown(Record):
@@ -56,7 +58,9 @@ def as_html(result: object) -> str | None:
 def _plain(value: Any) -> Any:
     """JSON has no NaN or infinity, so they become null."""
     if is_dataclass(value):
-        return {f.name: _plain(getattr(value, f.name)) for f in fields(value) if f.repr}
+        derived = (name for name, _ in getmembers(type(value), lambda m: isinstance(m, property)))
+        keys = *derived, *(f.name for f in fields(value) if f.repr and f.name != "evidence")
+        return {key: _plain(getattr(value, key)) for key in keys}
     if isinstance(value, np.ndarray | np.generic):
         return _plain(value.tolist())
     if isinstance(value, Mapping):
@@ -93,52 +97,141 @@ class Diagnosis(Record):
     """The fitted rate factor, penalty strength or epsilon, where the cause has one."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class Outcome(Record):
-    """What was shown, by one run or by several."""
+@dataclass(frozen=True)
+class TensorState(Record):
+    """One tensor: on a mismatch at the first wrong step, and otherwise over the whole run."""
 
-    verdict: Verdict
-    message: str = ""
-    first_divergence: Divergence | None = None
-    wrong_value: WrongValue | None = None
-    causes: list[str] = field(default_factory=list)
-    agree_through_step: int = 0
+    name: str
+    state: Literal["right", "wrong", "unjudged"]
+    kind: str = "parameter"
     power: float | None = None
-    """The smallest relative error in the update that would have been exposed."""
-    tolerance_used: float | None = None
-    """The largest share of its budget that any value used."""
-    judged_as: str | None = None
+    """The least relative error in its updates that would have shown, whichever step it began at.
+
+    A counter has none, since it is compared exactly, and neither has a tensor that never moves.
+    """
+    power_from_start: float | None = None
+    """The same, for an error that is there from the first step."""
+    still_from: int | None = None
+    """The step from which it moves too little to see, and is judged on staying still."""
+    distance: float | None = None
+    budget: float | None = None
+    """With the distance, at the step that came closest to its budget."""
+    reason: str = ""
+    """Why it is unjudged."""
+
+    @property
+    def wrong(self) -> bool:
+        return self.state == "wrong"
 
 
 @dataclass(frozen=True)
-class TensorState(Record):
-    """One tensor of another model, at the first wrong step."""
+class Match:
+    verdict: ClassVar[Verdict] = "match"
+    power_through_step: int
 
-    name: str
-    distance: float
-    budget: float
-    wrong: bool
+
+@dataclass(frozen=True)
+class Mismatch:
+    verdict: ClassVar[Verdict] = "mismatch"
+    first_divergence: Divergence
+    wrong_value: WrongValue | None = None
+    fault_in: FaultIn | None = None
+    diagnoses: list[Diagnosis] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    """Those that the port gave while it ran."""
+
+
+@dataclass(frozen=True)
+class Inconclusive:
+    verdict: ClassVar[Verdict] = "inconclusive"
+    power_through_step: int = 0
+    """The most steps for which the verdict would be a match."""
+
+
+@dataclass(frozen=True)
+class Failure:
+    verdict: ClassVar[Verdict] = "error"
+
+
+@dataclass(frozen=True)
+class Finding(Record):
+    """A verdict with its evidence. The properties give that evidence under its JSON keys."""
+
+    evidence: Match | Mismatch | Inconclusive | Failure
+    message: str = ""
+    agree_through_step: int = 0
+    tolerance_used: float | None = None
+    """The largest share of its budget that any value used."""
+    judged_as: str | None = None
+    tensors: list[TensorState] = field(default_factory=list)
+
+    @property
+    def verdict(self) -> Verdict:
+        return self.evidence.verdict
+
+    @property
+    def first_divergence(self) -> Divergence | None:
+        return getattr(self.evidence, "first_divergence", None)
+
+    @property
+    def wrong_value(self) -> WrongValue | None:
+        return getattr(self.evidence, "wrong_value", None)
+
+    @property
+    def fault_in(self) -> FaultIn | None:
+        return getattr(self.evidence, "fault_in", None)
+
+    @property
+    def diagnoses(self) -> list[Diagnosis]:
+        return getattr(self.evidence, "diagnoses", [])
+
+    @property
+    def causes(self) -> list[str]:
+        return [diagnosis.id for diagnosis in self.diagnoses]
+
+    @property
+    def warnings(self) -> list[str]:
+        return getattr(self.evidence, "warnings", [])
+
+    @property
+    def power_through_step(self) -> int | None:
+        return getattr(self.evidence, "power_through_step", None)
+
+    @property
+    def power(self) -> float | None:
+        """That of the weakest judged tensor."""
+        return self._weakest(tensor.power for tensor in self.tensors)
+
+    @property
+    def power_from_start(self) -> float | None:
+        return self._weakest(tensor.power_from_start for tensor in self.tensors)
+
+    def _weakest(self, powers: Iterable[float | None]) -> float | None:
+        return max(filter(None, powers), default=None) if self.verdict == "match" else None
+
+    def with_evidence(self, **more: Any) -> Self:
+        """A mismatch with more known about it. Any other finding stays as it is."""
+        if not isinstance(self.evidence, Mismatch):
+            return self
+        return replace(self, evidence=replace(self.evidence, **more))
 
 
 @dataclass(frozen=True, kw_only=True)
-class Finding(Outcome):
-    """One run, judged."""
+class Run(Finding):
+    """One side's run as it is shown, with what was found of it."""
 
     name: str
-    losses: list[float] = field(default_factory=list)
+    losses: list[float]
     weights: list[float] | None = None
     bias: float | None = None
     accuracy: float | None = None
-    device: str | None = None
-    dtype: str | None = None
-    version: str | None = None
-    recording: Any = unlisted()
-    parameters: Array | None = unlisted()
+    device: str | None
+    dtype: str | None
+    version: str | None
+    parameters: Array = unlisted()
     """A row per step. For another model, each tensor's length."""
     shares: Array | None = unlisted()
     """Each step's largest error, as a share of its budget."""
-    budgets: Array | None = unlisted()
-    """Each step's budget for the loss, and the length of its budget for the parameters."""
 
 
 @dataclass(frozen=True)
@@ -167,7 +260,7 @@ class Understood(Record):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Result(Outcome, Shown):
+class Result(Finding, Shown):
     """What `compare` and `check` return."""
 
     command: str = ""
@@ -175,18 +268,17 @@ class Result(Outcome, Shown):
     """For `check`: the case that `runs` shows, which on a mismatch is the first to go wrong."""
     reproduce: str | None = None
     """On a mismatch, the command for the smallest failing case."""
-    diagnoses: list[Diagnosis] = field(default_factory=list)
     recipe: Recipe | None = None
     rate_chosen: bool = False
     data: Understood | None = None
-    runs: dict[str, Finding] = field(default_factory=dict)
+    runs: dict[str, Run] = field(default_factory=dict)
     """For `compare`, each backend. For `check`, the port and the reference."""
-    cases: list[Finding] = field(default_factory=list)
+    cases: list[Run] = field(default_factory=list)
     pairs: list[Pair] = field(default_factory=list)
-    power_through_step: int | None = None
-    fault_in: Literal["forward pass", "update"] | None = None
-    tensors: list[TensorState] = field(default_factory=list)
+    method: Literal["pinned", "free", "widened"] | None = None
+    """For another model: how rounding was kept from growing, if it was."""
     parameter_names: list[str] | None = unlisted()
+    """Those of the columns of a run's `parameters`."""
     points: tuple[Array, Array, Array] | None = unlisted()
     """Features, labels and start, where there are two features to draw."""
 
@@ -224,17 +316,12 @@ class Tour(Shown):
     absent: dict[str, str]
 
 
-def outcome_of(outcome: Outcome) -> dict[str, Any]:
-    """An outcome's own fields, to build a larger value from."""
-    return {f.name: getattr(outcome, f.name) for f in fields(Outcome)}
-
-
-def most_telling(findings: Iterable[Finding], ranking: list[Verdict]) -> Finding:
-    """The finding whose verdict comes first in the ranking, and of those the earliest wrong."""
+def most_telling(findings: Iterable[Finding]) -> Finding:
+    """The finding with the gravest verdict, and of mismatches the earliest."""
 
     def rank(finding: Finding) -> tuple[int, int]:
         divergence = finding.first_divergence
-        return ranking.index(finding.verdict), divergence.step if divergence else 0
+        return GRAVEST_FIRST.index(finding.verdict), divergence.step if divergence else 0
 
     return min(findings, key=rank)
 

@@ -7,8 +7,8 @@ import pytest
 
 from lockstep import Recipe
 from lockstep.cases import Case, generated, problem_of
-from lockstep.checking.logistic.backends import compare_sides
 from lockstep.checking.logistic.examination import observe
+from lockstep.checking.logistic.summing_up import compare_sides
 
 
 def drawn(n_rows, n_features, recipe, scale=1.0, one_class=False):

@@ -9,8 +9,8 @@ import pytest
 
 from lockstep import Recipe
 from lockstep.cases import example
-from lockstep.checking.logistic.backends import compare_sides
 from lockstep.checking.logistic.examination import observe
+from lockstep.checking.logistic.summing_up import compare_sides
 from lockstep.running.launcher import launching
 
 TEAMS = list(product(["tf", "torch"], ["cpu", "gpu"], [2, 3, 4]))

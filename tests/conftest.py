@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from hypothesis import settings
 
-from lockstep.checking.logistic.examination import judge_port, sum_up
+from lockstep.checking.logistic.examination import judge_port
 from lockstep.running.launcher import launching
 from lockstep.running.targets import describe
 
@@ -56,8 +56,8 @@ def judged():
 
         def judge(port, cases, dtype=None):
             own = replace(side, target=describe(port))
-            trials, diagnoses = judge_port(own, cases, dtype, cases[0].name == "data")
-            return sum_up(trials), diagnoses
+            finding = judge_port(own, cases, dtype, cases[0].name == "data")[1]
+            return finding, finding.diagnoses
 
         yield judge
 

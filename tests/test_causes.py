@@ -13,7 +13,7 @@ from benchmarks.scoreboard import EQUAL_ARITHMETIC
 from impl_numpy.optimizer import adam
 from lockstep import Recipe
 from lockstep.cases import Case, generated, suite
-from lockstep.checking.logistic.mistakes.catalogue import CAUSES, manual
+from lockstep.checking.causes import CAUSES, manual
 
 RECIPES = [
     Recipe(),

@@ -5,6 +5,7 @@ an MLP's activation ("relu.weight" or "gelu.weight"); their shapes give every wi
 """
 
 import math
+from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
@@ -27,7 +28,7 @@ RATES = {"sgd": (1e-2, 0.5), "momentum": (2e-3, 0.1), "adam": (1e-4, 2e-2)}
 
 
 def draw(family: str, seed: int) -> tuple[Problem, Recipe]:
-    """The data, model and recipe of one run, of 10 to 30 steps."""
+    """The data, model and recipe of one run, of 10 to 1,000 steps."""
     if family not in FAMILIES:
         raise ValueError(f"family must be one of {', '.join(FAMILIES)}, not {family!r}.")
     random = np.random.default_rng([FAMILIES.index(family), seed])
@@ -42,6 +43,36 @@ def draw(family: str, seed: int) -> tuple[Problem, Recipe]:
     return Problem(features, labels, start), recipe
 
 
+@dataclass(frozen=True)
+class Loop:
+    """What a training loop does that a recipe does not say."""
+
+    schedule: str = "constant"
+    yields_copies: bool = False
+    """Of the reference. Copies cannot be pinned."""
+
+    @classmethod
+    def draw(cls, random: Generator) -> "Loop":
+        schedule = random.choice(["constant", "drop", "cosine"], p=[0.5, 0.25, 0.25])
+        return cls(str(schedule), yields_copies=random.random() < 0.25)
+
+    def rate(self, recipe: Recipe, step: int, steps: int) -> float:
+        """`drop` falls to a tenth after two thirds. `cosine` warms up from 0, and ends near it."""
+        warm = max(1, steps // 20)
+        cosine = (1 + math.cos(math.pi * (step - 1) / steps)) / 2 * min(1, (step - 1) / warm)
+        factors = {"constant": 1, "drop": 0.1 if 3 * step > 2 * steps else 1, "cosine": cosine}
+        return recipe.learning_rate * factors[self.schedule]
+
+
+@dataclass(frozen=True)
+class Slip:
+    """A fault in one tensor: from a step on, its updates are wrong by a share of their size."""
+
+    tensor: str
+    step: int
+    share: float
+
+
 def family_of(problem: Problem) -> str:
     """The family, read from the names of the starting values."""
     if "conv.weight" in problem.start:
@@ -52,7 +83,7 @@ def family_of(problem: Problem) -> str:
 
 
 def faults(problem: Problem, recipe: Recipe) -> dict[str, int]:
-    """Each fault that applies, and the first step that it changes in exact arithmetic."""
+    """Each fault that applies, and the first step that it changes at a constant rate."""
     family = family_of(problem)
     first = {"rate": 1}
     if recipe.optimizer == "adam":
@@ -75,9 +106,10 @@ def draw_recipe(random: Generator, family: str, n_rows: int) -> Recipe:
     """Full batches one time in three; otherwise an epoch's last batch is often short."""
     optimizer = OPTIMIZERS[family][random.integers(len(OPTIMIZERS[family]))]
     per_epoch = 1 if random.random() < 1 / 3 else between(random, 2, 5)
+    steps = 1000 if random.random() < 0.1 else log_uniform(random, 10, 400)
     return Recipe(
         learning_rate=log_uniform(random, *RATES[optimizer]),
-        epochs=between(random, math.ceil(10 / per_epoch), 30 // per_epoch),
+        epochs=max(math.ceil(10 / per_epoch), int(steps // per_epoch)),
         dtype="float32" if random.random() < 0.5 else "float64",
         optimizer=optimizer,
         batch_size=None if per_epoch == 1 else math.ceil(n_rows / per_epoch),

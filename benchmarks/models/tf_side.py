@@ -18,63 +18,81 @@ import tensorflow as tf
 
 from lockstep_spec import ADAM_BETAS, ADAM_EPSILON, MOMENTUM, Problem, Recipe, Steps
 
-from .problems import family_of, faults
+from .problems import Loop, Slip, family_of, faults
 
 State = dict[str, tf.Variable]
 Fault = str | None
+EAGER_STEPS = 50  # a longer run is worth tracing
 
 
-def train(problem: Problem, recipe: Recipe, fault: Fault = None) -> Steps:
-    """Yield each step's loss, and a copy of the parameters and running statistics after it."""
+def train(
+    problem: Problem, recipe: Recipe, loop: Loop, fault: Fault = None, slip: Slip | None = None
+) -> Steps:
+    """Yield each step's loss, and the parameters and running statistics after it."""
     if fault is not None and fault not in (known := faults(problem, recipe)):
         raise ValueError(f"fault must be one of {', '.join(known)} for this run, not {fault!r}.")
     models = {"softmax": softmax, "mlp": mlp, "convnet": convnet, "attention": attention}
-    model, features = models[family_of(problem)], problem.features
+    model, features, steps = (
+        models[family_of(problem)],
+        problem.features,
+        recipe.steps(len(problem.labels)),
+    )
     if features.dtype.kind == "f":
         features = features.astype(recipe.dtype)
-    rate = recipe.learning_rate * (1.01 if fault == "rate" else 1)
     with tf.device("/CPU:0"):
         state = {name: tf.Variable(x.astype(recipe.dtype)) for name, x in problem.start.items()}
         params = {name: value for name, value in state.items() if "running" not in name}
-        slots = {name: [tf.zeros_like(value)] * 2 for name, value in params.items()}
+        slots = {k: [tf.Variable(tf.zeros_like(v)) for _ in range(2)] for k, v in params.items()}
 
+    def update(inputs: tf.Tensor, labels: tf.Tensor, numbers: tf.Tensor, first: bool) -> tf.Tensor:
+        rate, *corrections = tf.unstack(numbers)
+        with tf.GradientTape() as tape:
+            logits = model(state, inputs, fault)
+            loss = tf.reduce_mean(tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits))
+        for name, gradient in tape.gradient(loss, params).items():
+            if gradient is None:  # Detached. Keras's optimizers skip it too.
+                continue
+            # An embedding's gradient arrives as slices, with a row per occurrence.
+            change = tf.convert_to_tensor(gradient)
+            if recipe.optimizer == "adam":
+                change = adam(slots[name], change, corrections, fault)
+            elif recipe.optimizer == "momentum":
+                change = momentum(slots[name][0], change, first, fault)
+            params[name].assign_sub(rate * change)
+        return loss
+
+    compiled = tf.function(update, autograph=False) if steps > EAGER_STEPS else update
     for step, rows in enumerate(recipe.batches(len(features)), start=1):
+        rate = loop.rate(recipe, step, steps) * (1.01 if fault == "rate" else 1)
+        before = slip and state[slip.tensor].numpy()
         with tf.device("/CPU:0"):
-            with tf.GradientTape() as tape:
-                logits = model(state, tf.constant(features[rows]), fault)
-                labels = problem.labels[rows]
-                losses = tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits)
-                loss = tf.reduce_mean(losses)
-            for name, gradient in tape.gradient(loss, params).items():
-                if gradient is None:  # Detached. Keras's optimizers skip it too.
-                    continue
-                # An embedding's gradient arrives as slices, with a row per occurrence.
-                change = tf.convert_to_tensor(gradient)
-                if recipe.optimizer == "adam":
-                    change = adam(slots[name], change, step, fault)
-                elif recipe.optimizer == "momentum":
-                    change = momentum(slots[name], change, step, fault)
-                params[name].assign_sub(rate * change)
-            values = {name: tf.identity(value) for name, value in state.items()}
-        yield loss, values
+            numbers = tf.constant([rate, *(1 - beta**step for beta in ADAM_BETAS)], recipe.dtype)
+            batch = tf.constant(features[rows]), tf.constant(problem.labels[rows])
+            loss = (update if step == 1 else compiled)(*batch, numbers, step == 1)
+            if slip and step >= slip.step:
+                tensor = state[slip.tensor]
+                tensor.assign_add(slip.share * (tensor.numpy() - before))
+        yield loss, state
 
 
 # Keras's optimizers round their constants to float32 and place Adam's epsilon differently,
 # so both updates are written out.
-def adam(slots: list[tf.Tensor], gradient: tf.Tensor, step: int, fault: Fault) -> tf.Tensor:
+def adam(
+    slots: list[tf.Variable], gradient: tf.Tensor, corrections: list[tf.Tensor], fault: Fault
+) -> tf.Tensor:
     """Advance the two moments, and return the change per unit of learning rate."""
-    beta1, beta2 = ADAM_BETAS
+    (beta1, beta2), (mean, square) = ADAM_BETAS, slots
     epsilon = 1e-7 if fault == "adam-epsilon" else ADAM_EPSILON
-    slots[0] = beta1 * slots[0] + (1 - beta1) * gradient
-    slots[1] = beta2 * slots[1] + (1 - beta2) * tf.square(gradient)
-    return slots[0] / (1 - beta1**step) / (tf.sqrt(slots[1] / (1 - beta2**step)) + epsilon)
+    mean.assign(beta1 * mean + (1 - beta1) * gradient)
+    square.assign(beta2 * square + (1 - beta2) * tf.square(gradient))
+    return mean / corrections[0] / (tf.sqrt(square / corrections[1]) + epsilon)
 
 
-def momentum(slots: list[tf.Tensor], gradient: tf.Tensor, step: int, fault: Fault) -> tf.Tensor:
+def momentum(velocity: tf.Variable, gradient: tf.Tensor, first: bool, fault: Fault) -> tf.Tensor:
     """Advance the velocity, and return the change per unit of learning rate."""
-    averaged = fault == "moving-average" or (fault == "seeded-moving-average" and step > 1)
-    slots[0] = MOMENTUM * slots[0] + ((1 - MOMENTUM) * gradient if averaged else gradient)
-    return gradient + MOMENTUM * slots[0] if fault == "nesterov" else slots[0]
+    averaged = fault == "moving-average" or (fault == "seeded-moving-average" and not first)
+    velocity.assign(MOMENTUM * velocity + ((1 - MOMENTUM) * gradient if averaged else gradient))
+    return gradient + MOMENTUM * velocity if fault == "nesterov" else tf.identity(velocity)
 
 
 def softmax(state: State, features: tf.Tensor, _fault: Fault) -> tf.Tensor:
@@ -100,7 +118,7 @@ def convnet(state: State, images: tf.Tensor, fault: Fault) -> tf.Tensor:
     if "conv.bias" in state:
         maps = tf.nn.bias_add(maps, state["conv.bias"])
     maps = tf.nn.max_pool2d(tf.nn.relu(batch_norm(state, maps, fault)), 2, 2, "VALID")
-    return dense(state, "output", tf.reshape(tf.transpose(maps, [0, 3, 1, 2]), [len(maps), -1]))
+    return dense(state, "output", tf.reshape(tf.transpose(maps, [0, 3, 1, 2]), [maps.shape[0], -1]))
 
 
 def attention(state: State, tokens: tf.Tensor, fault: Fault) -> tf.Tensor:

@@ -6,13 +6,13 @@ from torch.nn import functional
 
 from lockstep_spec import MOMENTUM, Problem, Recipe, Steps
 
-from .problems import family_of
+from .problems import Loop, family_of
 
 State = dict[str, Tensor]
 
 
-def train(problem: Problem, recipe: Recipe) -> Steps:
-    """Yield each step's loss, and a copy of the parameters and running statistics after it."""
+def train(problem: Problem, recipe: Recipe, loop: Loop) -> Steps:
+    """Yield each step's loss, and the parameters and running statistics after it."""
     models = {"softmax": softmax, "mlp": mlp, "convnet": convnet, "attention": attention}
     model, dtype = models[family_of(problem)], getattr(torch, recipe.dtype)
     features, labels = torch.tensor(problem.features), torch.tensor(problem.labels)
@@ -27,12 +27,16 @@ def train(problem: Problem, recipe: Recipe) -> Steps:
         momentum = MOMENTUM if recipe.optimizer == "momentum" else 0.0
         optimizer = torch.optim.SGD(params, lr=recipe.learning_rate, momentum=momentum)
 
-    for rows in recipe.batches(len(labels)):
+    for step, rows in enumerate(recipe.batches(len(labels)), start=1):
+        optimizer.param_groups[0]["lr"] = loop.rate(recipe, step, recipe.steps(len(labels)))
         optimizer.zero_grad()
         loss = functional.cross_entropy(model(state, features[rows]), labels[rows])
         loss.backward()
         optimizer.step()
-        yield loss.detach(), {name: value.detach().clone() for name, value in state.items()}
+        if loop.yields_copies:
+            yield loss.detach(), {name: value.detach().clone() for name, value in state.items()}
+        else:
+            yield loss.detach(), state
 
 
 def softmax(state: State, features: Tensor) -> Tensor:

@@ -71,6 +71,7 @@ SCALING = panel(
     flag("mode", str, "NAME", "eager or compiled."),
     flag("workers", int, "N", "Data-parallel workers."),
 )
+STEPS = panel("Recipe", flag("steps", int, "N", "Stop after N updates. Default: the whole run."))
 COLUMNS = panel(
     "Reading DATA",
     flag("target", str, "COLUMN", "By name or number. Default: the last."),

@@ -21,6 +21,7 @@ from lockstep.cli.flags import (
     RUNNING,
     SAVE,
     SCALING,
+    STEPS,
     with_flags,
 )
 
@@ -57,7 +58,7 @@ def about(
 
 
 @app.command()
-@with_flags(RECIPE, RUNNING, SCALING, COLUMNS, READING, JSON, REPORT, SAVE)
+@with_flags(RECIPE, STEPS, RUNNING, SCALING, COLUMNS, READING, JSON, REPORT, SAVE)
 def compare(data: Data = None, backends: Backends = ALL_BACKENDS, **options: Any) -> None:
     """Train on NumPy, TensorFlow and PyTorch, and give a verdict. Without DATA: the example."""
     with outcome(options) as conclude:
@@ -65,7 +66,7 @@ def compare(data: Data = None, backends: Backends = ALL_BACKENDS, **options: Any
 
 
 @app.command()
-@with_flags(RECIPE, RUNNING, SCALING, COLUMNS, READING, JSON, REPORT, SAVE)
+@with_flags(RECIPE, STEPS, RUNNING, SCALING, COLUMNS, READING, JSON, REPORT, SAVE)
 def check(
     port: Annotated[
         str, Argument(metavar="PORT", help="file.py, file.py:function or a trace file.")
@@ -148,7 +149,7 @@ def outcome(options: dict[str, Any], stderr: bool = False) -> Iterator[Any]:
     from rich.console import Console
 
     from lockstep.reporting.terminal import plain, show
-    from lockstep.results import EXIT_CODES, Outcome, Record
+    from lockstep.results import EXIT_CODES, Failure, Finding, Record
 
     as_json = options.pop("json", False)
 
@@ -167,7 +168,7 @@ def outcome(options: dict[str, Any], stderr: bool = False) -> Iterator[Any]:
             str(error) if isinstance(error, lockstep.LockstepError) else f"Out of memory. {error}"
         )
         if as_json:
-            print(json.dumps(Outcome(verdict="error", message=message).to_json(), indent=2))
+            print(json.dumps(Finding(Failure(), message).to_json(), indent=2))
         Console(stderr=True).print(plain("error: ", "bold red") + plain(message), soft_wrap=True)
         raise typer.Exit(EXIT_CODES["error"]) from None
 

@@ -7,9 +7,9 @@ from typing import Any
 from lockstep.cases import Case, case_under, generated
 from lockstep.checking.logistic.examination import examine_with_probes, observe, sum_up
 from lockstep.commands.setting import backend_names, path_of
-from lockstep.options import Options
+from lockstep.options import Options, refuse
 from lockstep.reporting import deliver
-from lockstep.results import Benchmark, Timing, Verdict
+from lockstep.results import GRAVEST_FIRST, Benchmark, Timing
 from lockstep.running.bandwidth import seconds_to_read
 from lockstep.running.launcher import launching
 from lockstep.running.targets import BACKENDS
@@ -17,7 +17,7 @@ from lockstep.storage.files import PathLike, protect
 from lockstep.tables.loading import load
 from lockstep_spec import InputError
 
-GENERATED_SHAPE = 200_000, 100
+GENERATED_SHAPE = 200_000, 100  # too large for a cache, and still done in seconds
 
 
 def bench(
@@ -34,25 +34,24 @@ def bench(
     """
     settings = Options.of(options)
     names = backend_names(backends, settings)
+    refuse({"steps": settings.running.steps}, "to bench. Use --epochs")
     protect([data], [report])
     dataset = load(generated(*GENERATED_SHAPE, "float64") if data is None else data, settings)
     dataset = replace(dataset, source="generated") if data is None else dataset
     problem = dataset.problem(settings.columns.standardize)
+    asked = settings.training
     timings: list[Timing] = []
-    for dtype in [settings.training.dtype] if settings.training.dtype else ["float64", "float32"]:
+    for dtype in [asked.dtype] if asked.dtype else ["float64", "float32"]:
         case = case_under(settings.updated(dtype=dtype), "data", problem)
         if case.steps < 2:
             raise InputError("Timing needs two steps or more, since the first one warms up.")
         one_pass = seconds_to_read(case.problem.features)
         for name in names:
-            for mode in (
-                [settings.training.mode] if settings.training.mode else ["eager", "compiled"]
-            ):
+            for mode in [asked.mode] if asked.mode else ["eager", "compiled"]:
                 timings += _timings(name, case, settings.updated(mode=mode), names, one_pass)
     verdicts = {timing.verdict for timing in timings}
-    ranking: list[Verdict] = ["mismatch", "error", "inconclusive", "match"]
     result = Benchmark(
-        verdict=next(verdict for verdict in ranking if verdict in verdicts),
+        verdict=next(verdict for verdict in GRAVEST_FIRST if verdict in verdicts),
         runs=sorted(timings, key=lambda timing: names.index(timing.backend)),
         bytes_per_second=case.problem.features.nbytes / one_pass,
         recipe=case.recipe,
@@ -73,7 +72,7 @@ def _timings(
     with launching(pythons, {}, options.time_limit(case.problem.features.size)) as launch:
         side = launch.backend(name, recipe.workers)
         warm_up = observe(side, case)
-        trials = [] if warm_up.error else examine_with_probes(side, case, recipe.dtype)
+        audits = {} if warm_up.error else examine_with_probes(side, case, recipe.dtype)
     timing = Timing(
         name,
         recipe.mode,
@@ -82,8 +81,8 @@ def _timings(
         "error",
         warm_up.error or "",
     )
-    if trials:
-        outcome, run = sum_up(trials), trials[0].run
+    if audits:
+        outcome, run = sum_up(audits), next(iter(audits)).recording
         timing = replace(timing, verdict=outcome.verdict, message=outcome.message)
     if timing.verdict == "match":
         epoch = (run.seconds - run.first_seconds) / (case.steps - 1) * case.steps / recipe.epochs

@@ -1,31 +1,18 @@
 """`lockstep check`: judge someone's own implementation."""
 
 from dataclasses import replace
-from functools import cache
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-import impl_numpy
 from lockstep.cases import Case, case_under, probes, suite
-from lockstep.checking.logistic.drift import end_to_end
-from lockstep.checking.logistic.examination import (
-    Trial,
-    explain,
-    judge,
-    judge_port,
-    setting_of,
-    sum_up,
-)
-from lockstep.checking.logistic.replay import Evidence
+from lockstep.checking.logistic.examination import Audits, audit_all, explain, judge_port, sum_up
+from lockstep.checking.logistic.replay import Trial
+from lockstep.checking.logistic.summing_up import port_result
 from lockstep.commands.setting import chosen_case, path_of, port_name
-from lockstep.options import Options
-from lockstep.recording.recorder import Plan
-from lockstep.recording.values import LOSS
+from lockstep.options import Options, refuse
+from lockstep.recording.values import tensors_of
 from lockstep.reporting import deliver
-from lockstep.results import Diagnosis, Finding, Result, outcome_of
+from lockstep.results import Finding, Result
 from lockstep.running import targets
 from lockstep.running.launcher import launching
 from lockstep.storage.files import PathLike, protect
@@ -53,40 +40,46 @@ def check(
     defines `train` and `setup`, the port may train any model. The other keywords are the
     command's options: see `lockstep.options.Options`.
     """
-    settings = Options.of(options)
+    settings = typed = Options.of(options)
     target = targets.describe(port)
     inputs = [data, port, getattr(target, "file", None), reference]
     protect(inputs, [report])
     if reference is not None:
         from lockstep.commands.check_model import check_model
 
+        unused = typed.start.given() | typed.columns.given() | typed.reading.given()
+        refuse(
+            {"case": case} | unused, "with --reference, whose setup() gives the data and the start"
+        )
         return deliver(check_model(port, reference, data, settings, save), report)
 
     if target is None:
-        settings, dataset, trials = _judge_trace(Path(str(port)), data, settings)
-        diagnoses = explain(trials)
+        refuse({"case": case}, "to a trace file, which holds one run")
+        settings, dataset, audits, finding = _judge_trace(Path(str(port)), data, settings)
     else:
+        refuse({} if data is not None else settings.reading.given(), "without DATA")
         pythons, devices = settings.running.sides(["port"])
         cases, dataset = _cases(data, settings, case)
         limit = settings.time_limit(cases[0].problem.features.size)
         with launching(pythons, devices, limit) as launch:
-            side = launch.port("port", target)
-            trials, diagnoses = judge_port(
-                side, cases, settings.training.dtype, own_data=dataset is not None and not case
-            )
+            side, own_data = launch.port("port", target), dataset is not None and not case
+            audits, finding = judge_port(side, cases, settings.training.dtype, own_data)
 
-    result = _result(trials, diagnoses, dataset, settings)
     words = "check", port_name(port), path_of(data)
-    typed = Options.of(options)
-    result = replace(result, command=typed.command(*words, case=case))
-    if failing := [trial.case for trial in trials if trial.finding.verdict == "mismatch"]:
+    result = replace(
+        port_result(audits, finding, dataset.understood() if dataset else None),
+        command=typed.command(*words, case=case),
+        rate_chosen=dataset is not None and settings.training.lr is None,
+    )
+    runs = zip(audits, result.cases, strict=True)
+    if failing := [trial.case for trial, run in runs if run.verdict == "mismatch"]:
         smallest = min(failing, key=lambda case: case.problem.features.size).name
-        only = smallest if len(trials) > 1 else case
+        only = smallest if len(audits) > 1 else case
         result = replace(result, reproduce=typed.command(*words, case=only))
     if save is not None:
-        whole = [trial for trial in trials if trial.case.first_steps is None]
+        whole = [trial for trial in audits if not trial.case.is_probe]
         named = (
-            (f"port-{t.case.name}" if len(whole) > 1 else "port", t.case, t.run) for t in whole
+            (f"port-{t.case.name}" if whole[1:] else "port", t.case, t.recording) for t in whole
         )
         save_runs(save, named, result.judged_as, settings, data, dataset, inputs)
     return deliver(result, report)
@@ -108,7 +101,7 @@ def _cases(data: object, options: Options, chosen: str | None) -> tuple[list[Cas
 
 def _judge_trace(
     path: Path, data: object, options: Options
-) -> tuple[Options, Dataset | None, list[Trial]]:
+) -> tuple[Options, Dataset | None, Audits, Finding]:
     if path.suffix == ".json" and path.with_suffix(".csv").is_file():  # a saved run's other half
         path = path.with_suffix(".csv")
     trace, saved = read_trace(path, options.reading), find_saved(path)
@@ -126,73 +119,21 @@ def _judge_trace(
         case = case_under(options, case.name, case.problem)
     else:
         case, dataset = chosen_case(data, options, n_weights)
-    if trace.shapes != case.shapes:
-        if data is None:
-            raise InputError(
-                f"{path} has {n_weights} weights, so it is no run of the example. Give its data: "
-                f"lockstep check {path} DATA."
-            )
-        trace = replace(Plan(0, case.shapes).blank(), odd_step=[LOSS, *trace.tensors])
-    (trial,) = judge([Evidence(case, trace.until(case.steps))], options.training.dtype)
-    if (
-        trial.finding.verdict == "mismatch"
-        and not saved
-        and None in (options.training.lr, options.training.epochs)
-    ):
+    if data is None and trace.shapes != case.shapes:
+        raise InputError(
+            f"{path} has {n_weights} weights, so it is no run of the example. Give its data: "
+            f"lockstep check {path} DATA."
+        )
+    trace = trace.expecting(tensors_of(case.shapes)).until(case.steps)
+    if case.first_steps:
+        trace = replace(trace, extra_steps=0)
+    asked = options.training
+    audits = audit_all([Trial(case, trace)], asked.dtype)
+    finding = sum_up(audits).with_evidence(diagnoses=explain(audits))
+    if finding.verdict == "mismatch" and not saved and None in (asked.lr, asked.epochs):
         message = (
-            f"{trial.finding.message} The trace was taken for a run at --lr "
+            f"{finding.message} The trace was taken for a run at --lr "
             f"{case.recipe.learning_rate:g} for --epochs {case.recipe.epochs}; give its own if not."
         )
-        trial = replace(trial, finding=replace(trial.finding, message=message))
-    return options, dataset, [trial]
-
-
-def _result(
-    trials: list[Trial], diagnoses: list[Diagnosis], dataset: Dataset | None, options: Options
-) -> Result:
-    causes, overall = [diagnosis.id for diagnosis in diagnoses], sum_up(trials)
-    reference = cache(_reference_run)
-
-    def completed(trial: Trial) -> Finding:
-        finding = trial.finding
-        if finding.verdict == "match" and finding.budgets is not None:
-            pair = end_to_end(trial.case, finding, reference(trial.case), 2 * finding.budgets)
-            return replace(finding, agree_through_step=pair.agree_through_step)
-        return replace(finding, causes=causes if finding.verdict == "mismatch" else [])
-
-    findings = {trial.case: completed(trial) for trial in trials}
-    outcome = overall.verdict, overall.first_divergence
-    case, shown = next(
-        (case, f) for case, f in findings.items() if (f.verdict, f.first_divergence) == outcome
-    )
-    if overall.verdict == "match":
-        overall = replace(overall, agree_through_step=shown.agree_through_step)
-    return Result(
-        **outcome_of(replace(overall, causes=causes)),
-        **setting_of(case, dataset, options.training.lr is None),
-        case=case.name,
-        diagnoses=diagnoses,
-        runs={"port": replace(shown, name="port"), "reference": reference(case)},
-        cases=list(findings.values()),
-    )
-
-
-def _reference_run(case: Case) -> Finding:
-    """The NumPy backend's run of a case, to show beside the port's."""
-    with np.errstate(all="ignore"):
-        run = impl_numpy.train(case.problem, replace(case.recipe, mode="eager"))
-        steps = islice(run, case.steps)
-        table = np.array([np.hstack([loss, *values.values()]) for loss, values in steps], float)
-    final = table[-1].tolist()
-    return Finding(
-        name="reference",
-        verdict="match",
-        agree_through_step=len(table),
-        losses=table[:, 0].tolist(),
-        weights=final[1:-1],
-        bias=final[-1],
-        device="cpu",
-        dtype=case.recipe.dtype,
-        version=impl_numpy.VERSION,
-        parameters=table[:, 1:],
-    )
+        finding = replace(finding, message=message)
+    return options, dataset, audits, finding

@@ -4,12 +4,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from lockstep.checking.logistic.backends import compare_sides
-from lockstep.checking.logistic.examination import setting_of
+import numpy as np
+
+from lockstep.cases import Case
+from lockstep.checking.logistic.summing_up import compare_sides
 from lockstep.commands.setting import backend_names, chosen_case, path_of
-from lockstep.options import Options
+from lockstep.options import Options, refuse
+from lockstep.recording.values import Recording, tensors_of
 from lockstep.reporting import deliver
-from lockstep.results import Result
+from lockstep.results import Result, Run
 from lockstep.running.launcher import launching
 from lockstep.running.targets import BACKENDS
 from lockstep.storage.files import PathLike, protect
@@ -33,17 +36,22 @@ def compare(
     names = backend_names(backends, settings)
     pythons, devices = settings.running.sides(names)
     protect([data], [report])
+    refuse({} if data is not None else settings.reading.given(), "without DATA")
     case, dataset = chosen_case(data, settings)
 
     with launching(pythons, devices, settings.time_limit(case.problem.features.size)) as launch:
         sides = [launch.backend(name, case.recipe.workers) for name in names]
-        result = compare_sides(sides, case)
+        result = compare_sides(sides, case, dataset.understood() if dataset else None)
     chosen = None if tuple(names) == BACKENDS else names
     command = settings.command("compare", path_of(data), backends=chosen)
-    result = replace(
-        result, command=command, **setting_of(case, dataset, settings.training.lr is None)
-    )
+    rate_chosen = dataset is not None and settings.training.lr is None
+    result = replace(result, command=command, rate_chosen=rate_chosen)
     if save is not None:
-        runs = ((name, case, run.recording) for name, run in result.runs.items())
+        runs = ((name, case, _recording(case, run)) for name, run in result.runs.items())
         save_runs(save, runs, case.recipe.dtype, settings, data, dataset, [data])
     return deliver(result, report)
+
+
+def _recording(case: Case, run: Run) -> Recording:
+    table = np.column_stack([run.losses, run.parameters])
+    return Recording(tensors_of(case.shapes), table, device=run.device, version=run.version)

@@ -1,4 +1,4 @@
-"""What the parity commands share: which backends, which case, and how a result describes them."""
+"""What the parity commands share: which backends, which case, and how a command names them."""
 
 import inspect
 import os
@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from lockstep.cases import Case, case_under, example
-from lockstep.options import Options, listed
+from lockstep.options import Options, listed, refuse
 from lockstep.running.targets import BACKENDS
 from lockstep.tables.dataset import Dataset
 from lockstep.tables.loading import load
@@ -32,9 +32,9 @@ def chosen_case(
 ) -> tuple[Case, Dataset | None]:
     """The user's data under the options, or else the example."""
     if data is None:
-        return case_under(
-            options, "example", example(Recipe()).problem, Recipe().learning_rate
-        ), None
+        refuse(options.columns.given(), "without DATA")
+        own = example(Recipe())
+        return case_under(options, own.name, own.problem, own.recipe.learning_rate), None
     dataset = load(data, options, n_weights)
     return case_under(options, "data", dataset.problem(options.columns.standardize)), dataset
 

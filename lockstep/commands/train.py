@@ -16,7 +16,7 @@ from lockstep.fitting.model import Model
 from lockstep.fitting.newton import Optimum, Surface
 from lockstep.fitting.parts import own_part
 from lockstep.fitting.results import LOGIT_BINS, Fit
-from lockstep.options import Options
+from lockstep.options import Options, refuse
 from lockstep.reporting import deliver
 from lockstep.storage.files import PathLike, protect
 from lockstep.tables import scaling
@@ -42,6 +42,7 @@ def train(
     """
     settings = Options.of(options)
     backend_names([backend], settings)
+    refuse({"steps": settings.running.steps}, "to train. Use --epochs")
     parts = Parts.of(data)
     protect([*parts.paths] if parts else [data], [output, report])
     with engine_for(backend, settings, may_cluster=True) as engine:

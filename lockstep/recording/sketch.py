@@ -22,15 +22,19 @@ def sketch(tensor: Array) -> Array:
     values = tensor.reshape(-1)
     if len(values) <= BUCKETS:
         return values
-    signs = _signs(1 << len(values).bit_length())[: len(values)]
     whole = len(values) - len(values) % BUCKETS
-    signed = values * signs
+    signed = values * signs(len(values))
     buckets = signed[:whole].reshape(-1, BUCKETS).sum(axis=0, dtype=np.float64)
     buckets[: len(values) - whole] += signed[whole:]
     return buckets
 
 
+def signs(size: int, seed: int = 0) -> Array:
+    """±1 at random, and the same in every process and release."""
+    return _signs(8 << (size // 8).bit_length(), seed)[:size]
+
+
 @cache
-def _signs(size: int) -> Array:
-    bits = np.unpackbits(np.frombuffer(np.random.RandomState(0).bytes(size // 8), np.uint8))
+def _signs(size: int, seed: int) -> Array:
+    bits = np.unpackbits(np.frombuffer(np.random.RandomState(seed).bytes(size // 8), np.uint8))
     return bits.astype(np.int8) * np.int8(2) - np.int8(1)

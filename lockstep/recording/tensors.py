@@ -1,6 +1,8 @@
-"""Reading any framework's tensors, without importing it."""
+"""Reading and writing any framework's tensors, without importing it."""
 
 import re
+import sys
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -31,6 +33,18 @@ def to_array(value: Any) -> Array:
     if value is None or array.dtype.kind in "SUc":
         raise InputError(f"The function yielded {value!r} where a real number belongs.")
     return array if array.dtype in (np.float32, np.float64) else array.astype(np.float64)
+
+
+def overwrite(tensor: Any, values: Array) -> None:
+    """Write into a tensor where it lies. One that cannot be written is left as it is."""
+    with suppress(Exception):  # each framework refuses in its own way
+        values = values.reshape(tuple(tensor.shape))
+        if hasattr(tensor, "detach"):
+            tensor.data.copy_(sys.modules["torch"].from_numpy(values))
+        elif hasattr(tensor, "assign"):
+            tensor.assign(values)
+        else:
+            tensor[...] = values
 
 
 def quantity_of(name: str, value: object, shape: list[int]) -> Quantity:

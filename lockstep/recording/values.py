@@ -52,6 +52,7 @@ class Recording:
     """The first step after which data-parallel replicas held different parameters."""
     extra_steps: int = 0
     """Those that the run went on for, beyond the table."""
+    warnings: list[str] = field(default_factory=list)
 
     device: str | None = None
     dtype: str | None = None
@@ -81,10 +82,18 @@ class Recording:
     def parameters(self) -> Array:
         return self.table[:, 1:]
 
-    def whole(self, step: int) -> dict[str, Array]:
-        """The tensors at one of the head's steps, counted from 1."""
-        pairs = zip(self.tensors, self.head[step - 1], strict=True)
-        return {tensor.name: values.astype(float) for tensor, values in pairs}
+    def whole(self, name: str, step: int) -> Array:
+        """A tensor at one of the head's steps, counted from 1."""
+        return self.head[step - 1][list(self.shapes).index(name)].astype(float)
+
+    def expecting(self, tensors: list[Quantity]) -> "Recording":
+        """A run of other names or shapes than these went wrong before it had a step."""
+        expected = shapes_of(tensors)
+        if not (differing(expected, self.shapes) or differing(self.shapes, expected)):
+            return self
+        odd = [LOSS, *self.tensors] if self.tensors else None
+        empty = replace(self, tensors=tensors, rounding=None, odd_step=odd, extra_steps=0)
+        return replace(empty, table=np.empty((0, empty.spans[-1].stop)))
 
     def until(self, steps: int) -> "Recording":
         """The first steps. The others are only counted."""

@@ -24,7 +24,7 @@ from lockstep.reporting.plots import (
     numbers,
     rule,
 )
-from lockstep.results import Benchmark, Finding, Result
+from lockstep.results import Benchmark, Result, Run
 from lockstep_spec import Array
 
 MOST_STEPS = 800
@@ -107,7 +107,7 @@ def _parity(result: Result) -> Iterator[Figure]:
         )
 
 
-def _errors(audited: list[tuple[Finding, Json]], wrong: int | None, marks: list[Json]) -> Figure:
+def _errors(audited: list[tuple[Run, Json]], wrong: int | None, marks: list[Json]) -> Figure:
     traces = []
     for (run, line), symbol in zip(audited, cycle(["circle", "diamond", "x"]), strict=False):
         assert run.shares is not None

@@ -1,6 +1,8 @@
 """The summary of a verdict, as `compare` and `check` give one."""
 
 from dataclasses import replace
+from itertools import islice
+from textwrap import shorten
 
 from lockstep.reporting.words import (
     PARAMETERS_SHOWN,
@@ -10,19 +12,33 @@ from lockstep.reporting.words import (
     percent,
     recipe_words,
 )
-from lockstep.results import Finding, Result
+from lockstep.results import Result, Run, TensorState, listing
 
-LOSSES_SHOWN = 20
+LOSSES_SHOWN = 20  # the example's whole run
+TENSORS_SHOWN = 5  # in the terminal, where a mismatch should fit on one screen
+WARNINGS_SHOWN = 2
+WARNING_LENGTH = 300  # PyTorch's about broadcasting fits
+
+PLACES = {
+    "forward pass": "In the forward pass: the loss differs at equal parameters.",
+    "update": "After the forward pass: in the gradient, the optimizer or a running statistic.",
+    "logging": "In the logging: the loss differs, but every tensor agrees.",
+}
+METHODS = {
+    "pinned": "The reference took each step from the port's parameters, so no rounding grew.",
+    "free": "Both sides ran freely, so their rounding could grow from step to step.",
+    "widened": "Rounding grew too large in float32, so both sides ran again in float64.",
+}
 
 
 def summarise_verdict(result: Result) -> Summary:
     runs = {name: run for name, run in result.runs.items() if run.losses}
-    several = len(result.cases) > 1
+    several, other_model = len(result.cases) > 1, result.data is None
     grids = [_cases(result.cases)] if several else []
     if runs:
         wrong = result.first_divergence.step if result.first_divergence else None
         tables = _losses(runs, wrong), _finals(runs, result)
-        grids += [replace(grid, page_only=several) for grid in tables]
+        grids += [replace(grid, page_only=several or other_model) for grid in tables]
     if result.pairs:
         header = ["pair", "largest loss gap", "final distance", "agree through step"]
         rows = [
@@ -34,12 +50,8 @@ def summarise_verdict(result: Result) -> Summary:
             for p in result.pairs
         ]
         grids.append(Grid("End to end", header, rows))
-    if result.tensors:
-        rows = [
-            [t.name, f"{t.distance:.1e}", f"{t.budget:.1e}", "wrong" if t.wrong else "right"]
-            for t in result.tensors
-        ]
-        grids.append(Grid("At the first wrong step", ["tensor", "distance", "budget", ""], rows))
+    if other_model and result.tensors:
+        grids.insert(0, _tensors(result))
     return Summary(_setting(result), grids, result.verdict, _headline(result), _statements(result))
 
 
@@ -48,7 +60,11 @@ def _setting(result: Result) -> list[str]:
     if recipe is None:
         return []
     if result.data is None:  # another model, whose reference decides what the recipe means
-        return [f"reference's recipe: rate {recipe.learning_rate:g}, {recipe.epochs:,} epochs"]
+        steps = len(result.runs["reference"].losses)
+        sides = (
+            f"{n}: {run.version} on {run.device}" for n, run in result.runs.items() if run.version
+        )
+        return ["; ".join([f"{steps:,} steps at rate {recipe.learning_rate:g}", *sides])]
     port = result.runs.get("port")
     ran = (
         [f"port: {port.version} on {port.device}"] if port and port.version and port.device else []
@@ -80,43 +96,85 @@ def _statements(result: Result) -> list[tuple[str, str]]:
     said = [("", result.message)] if result.message else []
     if result.verdict == "match":
         said += _strength(result)
-    if result.fault_in == "forward pass":
-        said.append(("where", "In the forward pass: the loss differs at equal parameters."))
-    elif result.fault_in:
-        said.append(
-            (
-                "where",
-                "After the forward pass: in the gradient, the optimizer or a running statistic.",
-            )
-        )
-    for number, cause in enumerate(result.diagnoses):
-        name = f"{cause.id} ({cause.detail})" if cause.detail else cause.id
-        does = cause.does[0].lower() + cause.does[1:]
-        said.append(("also" if number else "cause", f"{name}. The port {does}"))
-        said.append(("fix", cause.fix))
-    if result.verdict == "mismatch" and not result.diagnoses:
-        said.append(("cause", "None of the known mistakes explains this run."))
+    if result.verdict == "mismatch":
+        said += _explanation(result)
+    elif result.verdict == "inconclusive":
+        said += _remedies(result)
+    for reason in dict.fromkeys(tensor.reason for tensor in result.tensors if tensor.reason):
+        names = listing((t.name for t in result.tensors if t.reason == reason), TENSORS_SHOWN)
+        said += [("not judged", f"{names} ({reason}).")] * (result.verdict != "mismatch")
     return [*said, ("rerun", result.reproduce)] if result.reproduce else said
 
 
 def _strength(result: Result) -> list[tuple[str, str]]:
     """What a match is worth."""
-    used, agreed = percent(result.tolerance_used), result.agree_through_step
+    used, tensors = percent(result.tolerance_used), result.tensors
+    judged = sum(tensor.state == "right" for tensor in tensors)
+    weakest = max(tensors, key=lambda tensor: tensor.power or 0)
     said = [
         ("", f"Every step is within its rounding budget, and uses at most {used} of it."),
-        ("power", f"An update wrong by {result.power:.1e} of its size would have been caught."),
+        ("tensors", f"{judged:,} of {len(tensors):,} judged. The weakest is {weakest.name}."),
+        (
+            "power",
+            f"Updates wrong by {result.power:.1e} of their size would have been caught from any "
+            f"step on, and by {result.power_from_start:.1e} from the first.",
+        ),
     ]
-    steps = max(len(run.losses) for run in result.runs.values())
-    if agreed == steps:
-        return said
-    if result.power_through_step is None:
+    if still := [_still(tensor) for tensor in tensors if tensor.still_from]:
+        said.append(("judged on staying still", f"{listing(still, TENSORS_SHOWN)}."))
+    if result.method:
+        said.append(("how", METHODS[result.method]))
+    elif (agreed := result.agree_through_step) < max(len(r.losses) for r in result.runs.values()):
         after = "After that this recipe amplifies their rounding, though every step is right."
-        return [*said, ("drift", f"The runs agree through step {agreed}. {after}")]
-    after = "After that, amplified rounding could hide a fault."
-    return [*said, ("limit", f"The comparison has power through step {agreed} of {steps}. {after}")]
+        said.append(("drift", f"The runs agree through step {agreed}. {after}"))
+    return said
 
 
-def _losses(runs: dict[str, Finding], wrong: int | None) -> Grid:
+def _still(tensor: TensorState) -> str:
+    return tensor.name + f" from step {tensor.still_from}" * (tensor.still_from != 1)
+
+
+def _explanation(result: Result) -> list[tuple[str, str]]:
+    said = [("where", PLACES[result.fault_in])] if result.fault_in else []
+    for number, cause in enumerate(result.diagnoses):
+        name = f"{cause.id} ({cause.detail})" if cause.detail else cause.id
+        does = cause.does[0].lower() + cause.does[1:]
+        said += [("also" if number else "cause", f"{name}. The port {does}"), ("fix", cause.fix)]
+    if not result.diagnoses:
+        said.append(("cause", "None was confirmed. Not every mistake could be tried on this run."))
+    warnings = (shorten(text, WARNING_LENGTH, placeholder=" …") for text in result.warnings)
+    said += [("the port warned", text) for text in islice(warnings, WARNINGS_SHOWN)]
+    return [*said, ("how", METHODS["widened"])] if result.method == "widened" else said
+
+
+def _remedies(result: Result) -> list[tuple[str, str]]:
+    if not (steps := result.power_through_step):
+        return []
+    said = [
+        ("so far", f"The first {steps:,} steps match. To ask for no more, add --steps {steps}.")
+    ]
+    if result.method in ("free", "widened") and result.runs["port"].version:
+        remedy = (
+            "have the reference yield its live tensors, not copies, so that they can be pinned."
+        )
+        said.append(("", f"To judge them all, {remedy}"))
+    return said
+
+
+def _tensors(result: Result) -> Grid:
+    def row(tensor: TensorState) -> list[str]:
+        figures = tensor.distance, tensor.budget, tensor.power
+        state = "still" if tensor.state == "right" and tensor.still_from == 1 else tensor.state
+        return [tensor.name, *("" if own is None else f"{own:.1e}" for own in figures), state]
+
+    title = "Tensors, weakest first"
+    if result.first_divergence:
+        title = f"Tensors at step {result.first_divergence.step}, worst first"
+    header = ["tensor", "distance", "budget", "power", ""]
+    return Grid(title, header, list(map(row, result.tensors)), terminal_rows=TENSORS_SHOWN)
+
+
+def _losses(runs: dict[str, Run], wrong: int | None) -> Grid:
     """All steps of a short run. Of a long one the ends, and those near the first wrong one."""
     steps = max(len(run.losses) for run in runs.values())
     near = range(wrong - 1, wrong + 2) if wrong else ()
@@ -138,7 +196,7 @@ def _losses(runs: dict[str, Finding], wrong: int | None) -> Grid:
     return Grid("Loss before each update", ["step", *runs], rows)
 
 
-def _finals(runs: dict[str, Finding], result: Result) -> Grid:
+def _finals(runs: dict[str, Run], result: Result) -> Grid:
     rows = []
     if all(run.weights is not None for run in runs.values()):
         names = result.parameter_names or []
@@ -161,7 +219,7 @@ def _finals(runs: dict[str, Finding], result: Result) -> Grid:
     return Grid("At the end", ["", *runs], rows)
 
 
-def _cases(cases: list[Finding]) -> Grid:
+def _cases(cases: list[Run]) -> Grid:
     rows = [
         [
             case.name,
@@ -175,5 +233,5 @@ def _cases(cases: list[Finding]) -> Grid:
     return Grid("Cases", ["case", "verdict", "first wrong", "tolerance used", "power"], rows)
 
 
-def _number(value: float | None, run: Finding) -> str:
+def _number(value: float | None, run: Run) -> str:
     return f"{value:#.{8 if run.dtype == 'float32' else 15}g}"

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from lockstep.results import Understood
 from lockstep_spec import Recipe
 
-PARAMETERS_SHOWN = 12
+PARAMETERS_SHOWN = 12  # about a line of names
 
 
 @dataclass(frozen=True)
@@ -14,6 +14,8 @@ class Grid:
     header: list[str]
     rows: list[list[str]]
     page_only: bool = False
+    terminal_rows: int | None = None
+    """How many rows the terminal shows, if not all."""
 
 
 @dataclass(frozen=True)

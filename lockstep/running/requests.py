@@ -2,7 +2,9 @@
 
 import re
 import sys
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from types import ModuleType
@@ -11,6 +13,7 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 
 from lockstep.recording.recorder import Plan, checked, record
+from lockstep.recording.steering import Pins, Steering, leaving
 from lockstep.recording.tensors import device_of, to_array
 from lockstep.recording.values import Recording
 from lockstep.running.targets import Target, backend
@@ -64,6 +67,9 @@ class Train:
 
     job: Job
     plan: Plan
+    steering: Steering | None = None
+    leave: Pins | None = None
+    """Where to leave the parameters, for another run to be pinned to."""
 
     def perform(self, worker: Worker) -> Recording:
         job = self.job
@@ -74,12 +80,19 @@ class Train:
         train = job.target.load()
         if job.recipe.device == "gpu" and _frameworks():
             _require_gpu()
-        seen = record(checked(train(job.problem, job.recipe)), self.plan, worker.send)
+        with _warnings_given() as given:
+            if self.steering:
+                steps = self.steering.run(train, job.problem, job.recipe)
+            else:
+                steps = checked(train(job.problem, job.recipe))
+            seen = record(
+                leaving(self.leave, steps) if self.leave else steps, self.plan, worker.send
+            )
         if job.recipe.device == "gpu" and seen.device == "cpu":
             _require_gpu()
         name = next(iter(_frameworks()), "numpy")
         version = f"{name} {sys.modules[name].__version__}"
-        return replace(seen, version=version, peak_bytes=_peak_bytes())
+        return replace(seen, version=version, warnings=given, peak_bytes=_peak_bytes())
 
 
 @dataclass(frozen=True)
@@ -190,6 +203,23 @@ class Graphs:
     def perform(self, worker: Worker) -> dict[str, Any]:
         module = backend(self.backend, ".graphs")
         return {"toy": module.toy(*self.toy), "neuron": module.neuron(*self.neuron)}
+
+
+@contextmanager
+def _warnings_given() -> Iterator[list[str]]:
+    """Collect the first warning from each line of code, and still show them all."""
+    given: list[str] = []
+    places, show = set(), warnings.showwarning
+
+    def keep(message: Any, category: type[Warning], file: str, line: int, *more: Any) -> None:
+        if (file, line) not in places:
+            places.add((file, line))
+            given.append(f"{Path(file).name}:{line}: {' '.join(str(message).split())}")
+        show(message, category, file, line, *more)
+
+    with warnings.catch_warnings():
+        warnings.showwarning = keep  # type: ignore[assignment]
+        yield given
 
 
 def _plain(value: object, name: str) -> Array:

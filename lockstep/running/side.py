@@ -70,10 +70,16 @@ class Side:
     def alive(self) -> bool:
         return all(process.alive for process in self.processes)
 
-    def record(self, problem: Problem, recipe: Recipe, plan: Plan) -> Recording:
+    def record(
+        self,
+        problem: Problem,
+        recipe: Recipe,
+        plan: Plan,
+        request: Callable[[Job, Plan], Train] = Train,
+    ) -> Recording:
         """Train, and keep the steps. Sketches stay on disk, since a model may have many tensors."""
         with tempfile.TemporaryFile() if plan.shapes is None else io.BytesIO() as file:
-            seen = self.stream(problem, recipe, plan, lambda rows: file.write(rows.data))
+            seen = self.stream(problem, recipe, plan, lambda rows: file.write(rows.data), request)
             if isinstance(file, io.BytesIO) or not file.tell():
                 file.seek(0)
                 values = np.frombuffer(file.read())
@@ -82,7 +88,12 @@ class Side:
         return replace(seen, table=values.reshape(-1, seen.spans[-1].stop))
 
     def stream(
-        self, problem: Problem, recipe: Recipe, plan: Plan, on_rows: Callable[[Array], object]
+        self,
+        problem: Problem,
+        recipe: Recipe,
+        plan: Plan,
+        on_rows: Callable[[Array], object],
+        request: Callable[[Job, Plan], Train] = Train,
     ) -> Recording:
         """Train, and pass the steps to `on_rows`. The recording has all but its table."""
         opening = plan.blank()
@@ -102,7 +113,9 @@ class Side:
 
         with progress.task(self.name, expected) as advance:
             try:
-                seen = self._ask([Train(job, plan) for job in self._jobs(problem, recipe)], listen)
+                seen = self._ask(
+                    [request(job, plan) for job in self._jobs(problem, recipe)], listen
+                )
             except WorkerError as error:
                 return replace(opening, error=str(error))
         steps = enumerate(zip(*digests, strict=True), start=1)

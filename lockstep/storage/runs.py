@@ -62,6 +62,7 @@ def save_runs(
     source = dataset and {"path": path, "fingerprint": dataset.fingerprint()}
     for name, case, run in runs:
         problem, recipe = case.problem, recipe_options(case.recipe) | {"dtype": dtype}
+        recipe |= {"steps": case.first_steps} if case.first_steps else {}
         content = {
             "recipe": {k: v for k, v in recipe.items() if k not in ("device", "mode")},
             "start": {"weights": case.start[:-1].tolist(), "bias": case.start[-1]},
@@ -79,11 +80,13 @@ def save_model_run(
     format: Format,
     problem: Problem,
     recipe: Recipe,
+    steps: int | None,
     inputs: list[object],
 ) -> None:
     """A run of another model. Its problem is not stored: the reference's setup() gives it again."""
     content = {
         "recipe": {k: v for k, v in asdict(recipe).items() if k != "device"},
+        "steps": steps,
         "shapes": run.shapes,
         "dtype": format.name,
         "fingerprint": _fingerprint(problem),
@@ -100,16 +103,18 @@ def _save(trace: Path, run: Recording, content: dict[str, Any], inputs: list[obj
         write_stored(trace.with_suffix(".json"), kind, VERSION, content)
 
 
-def load_model_run(trace: Path, problem: Problem) -> tuple[Recording, Recipe]:
+def load_model_run(trace: Path, problem: Problem) -> tuple[Recording, Recipe, int | None]:
+    """The run, its recipe, and the `--steps` that it was stopped at."""
     with read_stored(trace.with_suffix(".json"), OTHER_MODEL, VERSION) as content:
         tensors = tensors_of(content["shapes"], DTYPES[content["dtype"]])
         run = Recording(tensors, sketched=True, dtype=content["dtype"], **content["made_with"])
         recipe, made_on = Recipe(**content["recipe"]), content["fingerprint"]
+        steps = content.get("steps") and int(content["steps"])
     if made_on != _fingerprint(problem):
         raise InputError(
             f"{trace} was made on other data or starting values than setup() gives now."
         )
-    return read_trace(trace, Reading(), run), recipe
+    return read_trace(trace, Reading(), run), recipe, steps
 
 
 def _fingerprint(problem: Problem) -> str:

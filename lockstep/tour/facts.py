@@ -9,7 +9,7 @@ import numpy as np
 
 from impl_numpy import model, optimizer
 from lockstep.cases import Case, example
-from lockstep.checking.logistic.backends import compare_sides
+from lockstep.checking.logistic.summing_up import compare_sides
 from lockstep.options import Options
 from lockstep.results import Result
 from lockstep.running.launcher import launching

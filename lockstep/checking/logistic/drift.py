@@ -5,23 +5,25 @@ while they lie within the plain sum of their budgets so far. A recipe can amplif
 they are *wrong* only beyond what the steepest possible amplification makes of those budgets.
 """
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from lockstep.cases import Case
-from lockstep.results import Divergence, Finding, Pair
+from lockstep.checking.comparison import Comparison
+from lockstep.results import Divergence, Pair, Run
 from lockstep_spec import MOMENTUM, Array
 
 ROW_CURVATURE = {"cross-entropy": 0.25, "squared": 0.32}  # the most that d²loss / dz² can be
-EXACT_CURVATURE_FEATURES = 1000
+EXACT_CURVATURE_FEATURES = 1000  # beyond these, an eigenvalue would take longer than the run
+BLOCK_VALUES = 1 << 20  # copied at a time
 
 
-def end_to_end(case: Case, first: Finding, second: Finding, budgets: Array) -> Pair:
-    """Compare two runs, given the sum of their `budgets` at each step."""
-    assert first.parameters is not None
-    assert second.parameters is not None
-    steps = min(len(first.losses), len(second.losses), len(budgets))
-    one, other = first.parameters[:steps], second.parameters[:steps]
-    loss_budgets, parameter_budgets = budgets[:steps].T
+def end_to_end(case: Case, first: Run, second: Run, audits: Iterable[Comparison]) -> Pair:
+    """Compare two whole runs, within the budgets of both their audits."""
+    one, other, budgets = first.parameters, second.parameters, [a.step.budget for a in audits]
+    loss_budgets = np.sum([budget[:, 0] for budget in budgets], axis=0)
+    parameter_budgets = np.sum([np.hypot.reduce(b[:, 1:], axis=1) for b in budgets], axis=0)
 
     def first_beyond(allowed: Array) -> Divergence | None:
         wrong_loss = ~(loss_gaps <= loss_budgets)
@@ -35,11 +37,11 @@ def end_to_end(case: Case, first: Finding, second: Finding, budgets: Array) -> P
         return Divergence(step + 1, quantity) if wrong.any() else None
 
     with np.errstate(all="ignore"):
-        loss_gaps = np.abs(np.subtract(first.losses[:steps], second.losses[:steps]))
+        loss_gaps = np.abs(np.subtract(first.losses, second.losses))
         distances = np.hypot.reduce(one - other, axis=1)
         parted = first_beyond(np.cumsum(parameter_budgets))
         beyond = parted and first_beyond(_amplified(case, parameter_budgets))
-    agree = parted.step - 1 if parted else steps
+    agree = parted.step - 1 if parted else len(one)
     return Pair(
         (first.name, second.name), float(loss_gaps.max()), float(distances[-1]), agree, beyond
     )
@@ -73,7 +75,7 @@ def _curvature(case: Case) -> float:
     ):
         spread = case.squared_lengths.mean()
     else:
-        blocks = np.array_split(features, features.size // 2**20 + 1)
+        blocks = np.array_split(features, features.size // BLOCK_VALUES + 1)
         padded = (np.column_stack([block, np.ones(len(block))]) for block in blocks)
         spread = np.linalg.eigvalsh(sum(block.T @ block for block in padded))[-1] / case.n_rows
     return ROW_CURVATURE[case.recipe.loss] * spread + case.recipe.l2

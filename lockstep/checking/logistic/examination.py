@@ -1,34 +1,25 @@
 """Putting one implementation through its cases, and summing up what they show."""
 
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
 
 from lockstep.cases import Case, probes, suite_like
+from lockstep.checking.comparison import Comparison
+from lockstep.checking.judge import judge
 from lockstep.checking.logistic.audit import audit
-from lockstep.checking.logistic.replay import Evidence
-from lockstep.recording.formats import DTYPES, FLOAT32, FLOAT64, Format
+from lockstep.checking.logistic.replay import Trial
+from lockstep.checking.precision import held_in
+from lockstep.recording.formats import DTYPES, FLOAT32, FLOAT64
 from lockstep.recording.recorder import Plan
 from lockstep.recording.values import Recording
-from lockstep.results import Diagnosis, Finding, Understood, most_telling
+from lockstep.results import Diagnosis, Finding, most_telling
 from lockstep.running.side import Side
-from lockstep.tables.dataset import Dataset
 
 FULL_POWER = 1e-5
-"""A case with less power than this is followed by probes."""
+"""A case with less power than this is followed by probes. Short sums in float32 reach it."""
 
-
-@dataclass(frozen=True, eq=False)
-class Trial:
-    """One run on one case, with its verdict."""
-
-    evidence: Evidence
-    run: Recording
-    finding: Finding
-
-    @property
-    def case(self) -> Case:
-        return self.evidence.case
+Audits = dict[Trial, Comparison]
+"""One implementation's runs. The first is the one that it was asked for."""
 
 
 def observe(side: Side, case: Case) -> Recording:
@@ -37,119 +28,89 @@ def observe(side: Side, case: Case) -> Recording:
     return side.record(case.problem, case.recipe, Plan(limit, case.shapes)).until(case.steps)
 
 
-def judge(observed: Iterable[Evidence], dtype: str | None) -> list[Trial]:
-    """Without a dtype, runs are judged as float32 if every parameter in them is a float32 value."""
-    runs = list(observed)
-    single = any(len(evidence.recording) for evidence in runs) and all(
-        FLOAT32.holds(*evidence.after) for evidence in runs
-    )
+def audit_all(trials: Collection[Trial], dtype: str | None) -> Audits:
+    """Without a dtype, runs are judged as float32 if their values show that format or less."""
+    single = dtype is None and held_in(trial.recording for trial in trials) != FLOAT64
     format = DTYPES[dtype] if dtype else FLOAT32 if single else FLOAT64
-    return [Trial(evidence, evidence.recording, audit(evidence, format)) for evidence in runs]
+    return {trial: audit(trial, format) for trial in trials}
 
 
-def examine(side: Side, cases: list[Case], dtype: str | None) -> list[Trial]:
+def examine(
+    side: Side, cases: list[Case], dtype: str | None, earlier: Iterable[Trial] = ()
+) -> Audits:
     """Run cases until the worker is lost, if it is."""
-    return judge(
-        (Evidence(case, observe(side, case)) for case in cases if case is cases[0] or side.alive),
-        dtype,
-    )
+    trials = [Trial(case, observe(side, case)) for case in cases if case is cases[0] or side.alive]
+    return audit_all([*earlier, *trials], dtype)
 
 
-def examine_with_probes(side: Side, case: Case, dtype: str | None) -> list[Trial]:
+def examine_with_probes(side: Side, case: Case, dtype: str | None) -> Audits:
     """Run a user's case, and then its probes if it fails or has too little power."""
-    trials = examine(side, [case], dtype)
+    audits = examine(side, [case], dtype)
+    overflows = any(comparison.doubt for comparison in audits.values())
     for probe in probes(case):
-        so_far = sum_up(trials)
+        so_far = sum_up(audits)
         # Only what long sums cost is won back. A case whose updates vanish stays inconclusive.
-        weak = (so_far.power or 0) > FULL_POWER and (
-            so_far.verdict == "match" or probe.name == "few-rows"
-        )
+        hidden = so_far.verdict == "inconclusive" and probe.name == "few-rows" and not overflows
+        weak = hidden or (so_far.power_from_start or 0) > FULL_POWER
         if (weak or so_far.verdict == "mismatch") and side.alive:
-            observed = [
-                *(trial.evidence for trial in trials),
-                Evidence(probe, observe(side, probe)),
-            ]
-            trials = judge(observed, dtype)
-    return trials
+            audits = examine(side, [probe], dtype, audits)
+    return audits
 
 
 def judge_port(
     side: Side, cases: list[Case], dtype: str | None, own_data: bool
-) -> tuple[list[Trial], list[Diagnosis]]:
+) -> tuple[Audits, Finding]:
     """Run a port on the user's own case with its probes, or on built-in cases."""
-    if not own_data:
-        trials = examine(side, cases, dtype)
-        return trials, explain(trials)
-    trials = examine_with_probes(side, cases[0], dtype)
-    return trials, explain_with_suite(side, trials, dtype)
+    if own_data:
+        audits = examine_with_probes(side, cases[0], dtype)
+        return audits, sum_up(audits).with_evidence(
+            diagnoses=_explain_with_suite(side, audits, dtype)
+        )
+    audits = examine(side, cases, dtype)
+    return audits, sum_up(audits).with_evidence(diagnoses=explain(audits))
 
 
-def sum_up(trials: list[Trial]) -> Finding:
-    """The first case's run, with the outcome of all cases. The strongest gives the power."""
-    findings = [trial.finding for trial in trials]
-    telling = most_telling(findings, ["mismatch", "error", "match", "inconclusive"])
-    standing = [f for f in findings if f.verdict == telling.verdict]
-    parted = [
-        trial.finding.agree_through_step
-        for trial in trials
-        if trial.finding.verdict == telling.verdict
-        and trial.finding.agree_through_step < trial.case.steps
-    ]
-    return replace(
-        findings[0],
-        verdict=telling.verdict,
-        message=telling.message,
-        first_divergence=telling.first_divergence,
-        wrong_value=telling.wrong_value,
-        agree_through_step=min(parted, default=findings[0].agree_through_step),
-        power=min((f.power for f in standing if f.power is not None), default=None),
-        tolerance_used=max(
-            (f.tolerance_used for f in standing if f.tolerance_used is not None), default=None
-        ),
-    )
+def sum_up(audits: Audits) -> Finding:
+    """One fault outweighs any agreement. Without one, the runs pool their power."""
+    findings = list(map(judge, audits.values()))
+    telling = most_telling(findings)
+    if telling.verdict in ("mismatch", "error"):
+        alike = [finding for finding in findings if finding.verdict == telling.verdict]
+        if telling.fault_in == "logging" and any(own.fault_in != "logging" for own in alike):
+            telling = telling.with_evidence(fault_in=None)
+        used = max(filter(None, (own.tolerance_used for own in alike)), default=None)
+        return replace(telling, tolerance_used=used)
+    whole = [comparison for comparison in audits.values() if not comparison.doubt]
+    return judge(*whole) if whole and len(audits) > 1 else findings[0]
 
 
-def explain(trials: list[Trial], among: Collection[str] | None = None) -> list[Diagnosis]:
+def explain(audits: Audits, among: Collection[str] | None = None) -> list[Diagnosis]:
     """The confirmed causes of a mismatch."""
-    if not any(trial.finding.verdict == "mismatch" for trial in trials):
+    verdicts = {trial: judge(comparison).verdict for trial, comparison in audits.items()}
+    usable = [
+        trial
+        for trial, verdict in verdicts.items()
+        if verdict in ("match", "mismatch") and not trial.recording.error
+    ]
+    misshapen = any(t.recording.odd_step or t.recording.replicas_part_at for t in usable)
+    if "mismatch" not in verdicts.values() or misshapen or not usable:
         return []
     from lockstep.checking.logistic.mistakes.diagnosis import diagnose
 
-    usable = [t for t in trials if t.finding.verdict in ("match", "mismatch") and not t.run.error]
-    if not usable or any(t.run.odd_step or t.run.replicas_part_at for t in usable):
-        return []
-    format: Format = DTYPES[str(usable[0].finding.judged_as)]
-    return diagnose([trial.evidence for trial in usable], format, among)
+    return diagnose(usable, audits[usable[0]].format, among)
 
 
-def explain_with_suite(side: Side, trials: list[Trial], dtype: str | None) -> list[Diagnosis]:
+def _explain_with_suite(side: Side, audits: Audits, dtype: str | None) -> list[Diagnosis]:
     """The causes on a user's own data, where mistakes can look alike that the suite tells apart."""
-    if sum_up(trials).verdict != "mismatch":
+    if sum_up(audits).verdict != "mismatch":
         return []
-    varied, fixed = suite_like(trials[0].case)
+    varied, fixed = suite_like(next(iter(audits)).case)
     others = examine(side, varied, dtype)
     if sum_up(others).verdict != "mismatch":  # the suite has nothing to add
-        return explain(trials)
-    suspects = {diagnosis.id for diagnosis in explain(others)}
+        return explain(audits)
+    suspects = {found.id for found in explain(others)}
     if not suspects:
+        suspects = {found.id for found in explain(examine(side, fixed, dtype))}
         # At one rate, which may be tiny, too many faults would pass for float32's rounding.
-        suspects = {found.id for found in explain(examine(side, fixed, dtype))} - {
-            "lower-precision"
-        }
-    return explain(trials, suspects) if suspects else []
-
-
-def setting_of(
-    case: Case, dataset: Dataset | None = None, rate_chosen: bool = False
-) -> dict[str, Any]:
-    """The fields of a result that say what was trained."""
-    features, labels = case.problem.features, case.problem.labels
-    names = [f"x{i + 1}" for i in range(features.shape[1])]
-    data = dataset.understood() if dataset else Understood(case.name, case.n_rows, names)
-    return {
-        "recipe": case.recipe,
-        "rate_chosen": dataset is not None and rate_chosen,
-        "data": data,
-        "parameter_names": [*data.features, "bias"],
-        "points": (features, labels, case.start) if features.shape[1] == 2 else None,
-    }
+        suspects.discard("lower-precision")
+    return explain(audits, suspects) if suspects else []

@@ -21,14 +21,14 @@ from lockstep.recording.values import Recording
 from lockstep_spec import MOMENTUM, Array, Recipe, Rows, count
 
 UPDATE_OPERATIONS = 3  # on a parameter itself: a cast or a decay, the subtraction, one to spare
-OPENING_STEPS = 4
+OPENING_STEPS = 4  # enough for every optimizer's state to act
 
 Batches = Callable[[Recipe, int], Iterable[Rows]]
 
 
 @dataclass(frozen=True, eq=False)
-class Evidence:
-    """A candidate's run on a case."""
+class Trial:
+    """A case, with the recording of a candidate's run on it."""
 
     case: Case
     recording: Recording
@@ -49,9 +49,9 @@ class Evidence:
         return Bounded(*(np.vstack(pair)[:-1] for pair in zip(first, self.after, strict=True)))
 
     @cached_property
-    def opening(self) -> "Evidence":
+    def opening(self) -> "Trial":
         """The first few steps alone."""
-        return Evidence(
+        return Trial(
             replace(self.case, first_steps=OPENING_STEPS),
             replace(self.recording.until(OPENING_STEPS), extra_steps=0),
         )
@@ -75,9 +75,9 @@ class Replay:
     direction: Direction
     l2: float
     batches: Batches = Recipe.selections
-    points: Callable[[Evidence], Bounded] = lambda evidence: evidence.before
+    points: Callable[[Trial], Bounded] = lambda trial: trial.before
     """The parameters at which the loss and the gradient are taken."""
-    bias_points: Callable[[Evidence], Bounded] | None = None
+    bias_points: Callable[[Trial], Bounded] | None = None
     """The same for the bias's gradient, if they differ."""
     row_weights: Callable[[int], Array] | None = None
     narrowing: Mapping[str, Format] = field(default_factory=dict)
@@ -86,40 +86,40 @@ class Replay:
     penalty_factor: Callable[[Array], Array | float] = lambda sizes: 1.0
     penalised_bias: bool = False
     losses: Callable[[Bounded], Bounded] = lambda losses: losses
-    gradients: Callable[[Bounded, Evidence], Bounded] = lambda gradients, evidence: gradients
+    gradients: Callable[[Bounded, Trial], Bounded] = lambda gradients, trial: gradients
     """Applied to the mean gradient, before the penalty's is added."""
     rate: Callable[[float], float] = lambda rate: rate
-    updates: Callable[[Bounded, Evidence], Bounded] = lambda updates, evidence: updates
+    updates: Callable[[Bounded, Trial], Bounded] = lambda updates, trial: updates
     """Applied to what is subtracted from the parameters."""
 
     @classmethod
     def of(cls, recipe: Recipe, format: Format) -> "Replay":
         return cls(format, RULES[recipe.loss], DIRECTIONS[recipe.optimizer], recipe.l2)
 
-    def has_length_of(self, evidence: Evidence) -> bool:
-        case, steps = evidence.case, evidence.case.steps
+    def has_length_of(self, trial: Trial) -> bool:
+        case, steps = trial.case, trial.case.steps
         if self.batches is not Recipe.selections:
             steps = sum(1 for _ in islice(self.batches(case.recipe, case.n_rows), case.first_steps))
-        return steps == len(evidence.recording) + evidence.recording.extra_steps
+        return steps == len(trial.recording) + trial.recording.extra_steps
 
-    def expect(self, evidence: Evidence) -> Bounded:
+    def expect(self, trial: Trial) -> Bounded:
         """What the trace's table should hold, and the budget of each entry."""
-        case, unit = evidence.case, unit_of(self.format)
+        case, unit = trial.case, unit_of(self.format)
         with np.errstate(all="ignore"):  # a run that has overflowed is judged like any other
-            points = self.points(evidence)
-            batches = islice(self.batches(case.recipe, case.n_rows), len(evidence.recording))
+            points = self.points(trial)
+            batches = islice(self.batches(case.recipe, case.n_rows), len(trial.recording))
             sizes = np.fromiter(map(count, batches), float)[:, None]
-            means = self._means(evidence, points, sizes)
+            means = self._means(trial, points, sizes)
             loss, gradient = means.columns(np.s_[:1]), means.columns(np.s_[1:])
-            gradient = self.gradients(gradient, evidence)
+            gradient = self.gradients(gradient, trial)
             if self.l2:
                 loss, gradient = self._penalised(loss, gradient, points, sizes)
 
             update = self.direction(gradient, self.format).times(
                 self.rate(case.recipe.learning_rate)
             )
-            update = self.updates(update.rounded(EXTRA_OPERATIONS * unit), evidence)
-            before = evidence.before
+            update = self.updates(update.rounded(EXTRA_OPERATIONS * unit), trial)
+            before = trial.before
             after = before.plus(update.times(-1))
             largest = np.maximum(np.abs(before.value), np.abs(after.value))
             if case.recipe.optimizer == "momentum":
@@ -128,24 +128,24 @@ class Replay:
             after = Bounded(after.value, after.error + UPDATE_OPERATIONS * unit * largest)
 
             value, error = map(np.hstack, zip(self.losses(loss), after, strict=True))
-            printed = 0 if evidence.recording.rounding is None else evidence.recording.rounding
+            printed = 0 if trial.recording.rounding is None else trial.recording.rounding
             flushed = self.format.tiny * (1 + EXTRA_OPERATIONS * case.recipe.learning_rate)
             return Bounded(value, np.where(np.isnan(error), np.inf, error + printed + flushed))
 
-    def _means(self, evidence: Evidence, points: Bounded, sizes: Array) -> Bounded:
+    def _means(self, trial: Trial, points: Bounded, sizes: Array) -> Bounded:
         """Each step's mean loss, followed by its mean gradient."""
-        case = evidence.case
+        case = trial.case
         how = Summing(self.rule, self.format, self.row_weights, self.narrowing)
         true = how == Summing(RULES[case.recipe.loss], self.format)
-        if true and points is evidence.before and self.batches is Recipe.selections:
-            totals = evidence.true_sums(self.format)
+        if true and points is trial.before and self.batches is Recipe.selections:
+            totals = trial.true_sums(self.format)
         else:
             totals = sums(case.problem, self.batches(case.recipe, case.n_rows), points, how)
         if self.bias_points:
             late = sums(
                 case.problem,
                 self.batches(case.recipe, case.n_rows),
-                self.bias_points(evidence),
+                self.bias_points(trial),
                 how,
             )
             totals = late.where(np.arange(late.value.shape[1]) < len(case.start), *totals)
@@ -176,17 +176,17 @@ def shares(actual: Array, expected: Bounded) -> Array:
     return np.where(np.isfinite(expected.value), used, np.where(np.isfinite(actual), np.inf, 0))
 
 
-def may_overflow(evidence: Evidence, step: int, expected: Bounded, format: Format) -> bool:
+def may_overflow(trial: Trial, step: int, expected: Bounded, format: Format) -> bool:
     """Whether a correct program could leave the format's range in this step, counted from 1."""
-    problem, recipe = evidence.case.problem, evidence.case.recipe
+    problem, recipe = trial.case.problem, trial.case.recipe
     with np.errstate(all="ignore"):
         feature = np.float64(
             max(1, problem.features.max(initial=0), -problem.features.min(initial=0))
         )
-        parameters = 1 + np.abs(evidence.before.value[step - 1]).sum()
+        parameters = 1 + np.abs(trial.before.value[step - 1]).sum()
         gradient = feature + recipe.l2 * parameters
         peaks = [
-            evidence.case.n_rows * feature * parameters,  # a sum of logits
+            trial.case.n_rows * feature * parameters,  # a sum of logits
             max(1, recipe.l2) * parameters**2,  # the penalty, even where it is then multiplied by 0
             gradient**2 if recipe.optimizer == "adam" else gradient,
             recipe.learning_rate * gradient,

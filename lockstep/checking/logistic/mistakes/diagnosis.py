@@ -4,10 +4,10 @@ from collections.abc import Callable, Collection
 
 import numpy as np
 
-from lockstep.checking.logistic.mistakes.catalogue import CAUSES
-from lockstep.checking.logistic.mistakes.cause import Cause, Part
+from lockstep.checking.causes import diagnosis
+from lockstep.checking.logistic.mistakes.forms import MISTAKES, Mistake, Part
 from lockstep.checking.logistic.mistakes.search import COLUMNS, Explanation, Search
-from lockstep.checking.logistic.replay import Evidence, Replay
+from lockstep.checking.logistic.replay import Replay, Trial
 from lockstep.recording.formats import Format, narrowest
 from lockstep.results import Diagnosis
 
@@ -15,19 +15,17 @@ Found = dict[Part, list[tuple[Explanation, ...]]]
 """For each part that is wrong, the ways to explain it: each one cause, or two together."""
 
 
-def diagnose(
-    runs: list[Evidence], format: Format, among: Collection[str] | None
-) -> list[Diagnosis]:
+def diagnose(runs: list[Trial], format: Format, among: Collection[str] | None) -> list[Diagnosis]:
     """The causes that together explain both the losses and the updates, or else none."""
     seen = []
     moved = [run.after.where(run.after.value == run.case.start, 0, 0) for run in runs]
     held_in = narrowest(*(np.concatenate(part, axis=None) for part in zip(*moved, strict=True)))
     if held_in.bits < format.bits:  # the parameters themselves show it, and no replay is needed
-        seen = [CAUSES["lower-precision"].diagnosis(f"{held_in.name}, for the parameters")]
+        seen = [diagnosis("lower-precision", f"{held_in.name}, for the parameters")]
         format = held_in
 
     replay = Replay.of(runs[0].case.recipe, format)
-    suspects = [cause for id, cause in CAUSES.items() if among is None or id in among]
+    suspects = [cause for id, cause in MISTAKES.items() if among is None or id in among]
     found: Found = {}
     for part in sorted(COLUMNS, reverse=True):  # the updates tell forms apart best
         favoured = {e.form.detail for ways in found.values() for way in ways for e in way}
@@ -35,11 +33,11 @@ def diagnose(
             found[part] = search.explanations()
     found = _chosen(found)
     named = _described(found) if all(found.values()) else []
-    return seen + [diagnosis for diagnosis in named if not seen or diagnosis.id != seen[0].id]
+    return seen + [found for found in named if not seen or found.id != seen[0].id]
 
 
 def _chosen(found: Found) -> Found:
-    def explains(cause: Cause, part: Part) -> bool:
+    def explains(cause: Mistake, part: Part) -> bool:
         return any(e.cause is cause for way in found.get(part, []) for e in way)
 
     def keeping(keep: Callable[[Explanation, Part], bool]) -> Found:
@@ -55,7 +53,7 @@ def _chosen(found: Found) -> Found:
     found = preferring(lambda e, _: all(explains(e.cause, part) for part in found))
     exact = keeping(lambda e, _: not e.form.loose)
     found = {part: exact[part] or ways for part, ways in found.items()}
-    return keeping(lambda e, part: not any(explains(CAUSES[id], part) for id in e.cause.unless))
+    return keeping(lambda e, part: not any(explains(MISTAKES[id], part) for id in e.cause.unless))
 
 
 def _described(found: Found) -> list[Diagnosis]:
@@ -65,7 +63,7 @@ def _described(found: Found) -> list[Diagnosis]:
         for explanation in (e for way in found[part] for e in way):
             by_cause.setdefault(explanation.cause.id, {})[part] = explanation
     diagnoses = []
-    for id, parts in sorted(by_cause.items(), key=lambda item: CAUSES[item[0]].general):
+    for id, parts in sorted(by_cause.items(), key=lambda item: MISTAKES[item[0]].general):
         places: dict[str, list[str]] = {}
         for part, e in parts.items():
             places.setdefault(e.form.detail.format(value=e.value), []).append(part)
@@ -73,5 +71,5 @@ def _described(found: Found) -> list[Diagnosis]:
             f"in the {' and the '.join(where)}{': ' * bool(what)}{what}"
             for what, where in places.items()
         )
-        diagnoses.append(CAUSES[id].diagnosis(detail, next(iter(parts.values())).value))
+        diagnoses.append(diagnosis(id, detail, next(iter(parts.values())).value))
     return diagnoses

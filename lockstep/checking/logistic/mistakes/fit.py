@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from lockstep.checking.logistic.bounded import Bounded
-from lockstep.checking.logistic.mistakes.cause import Form
+from lockstep.checking.logistic.mistakes.forms import Form
 from lockstep.checking.logistic.replay import shares
 from lockstep_spec import Array
 

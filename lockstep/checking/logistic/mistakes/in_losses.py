@@ -9,16 +9,14 @@ import numpy as np
 from impl_numpy.model import sigmoid
 from lockstep.checking.logistic import rows
 from lockstep.checking.logistic.bounded import Bounded, between
-from lockstep.checking.logistic.mistakes.cause import Form, cause, fixed
+from lockstep.checking.logistic.mistakes.forms import Form, fixed, mistake
 from lockstep.checking.logistic.rows import RULES, Block, RowRule, Terms
 from lockstep.recording.formats import Format
 from lockstep_spec import Array, Recipe
 
 
-@cause("broadcast", fix="Give outputs and labels the same shape: squeeze (n, 1) to (n,).")
+@mistake("broadcast")
 def broadcast(recipe: Recipe, format: Format) -> Iterator[Form]:
-    """Pairs (n, 1) outputs with (n,) labels, so that every label acts as the mean label."""
-
     def rule(block: Block) -> Terms:
         zero, one = (
             RULES[recipe.loss](replace(block, labels=np.full_like(block.labels, label)))
@@ -32,10 +30,8 @@ def broadcast(recipe: Recipe, format: Format) -> Iterator[Form]:
     yield fixed(rule=rule)
 
 
-@cause("double-sigmoid", fix="Remove the model's last sigmoid, and give the loss the logits.")
+@mistake("double-sigmoid")
 def double_sigmoid(recipe: Recipe, format: Format) -> Iterator[Form]:
-    """Gives probabilities to a loss that expects logits."""
-
     def rule(block: Block, autodiff: bool) -> Terms:
         p, dp = sigmoid(block.logits.value), rows.probability_error(block)
         terms = RULES[recipe.loss](replace(block, logits=Bounded(p, dp)))
@@ -46,18 +42,15 @@ def double_sigmoid(recipe: Recipe, format: Format) -> Iterator[Form]:
         yield fixed(rule=partial(rule, autodiff=autodiff))
 
 
-@cause("squared-loss", fix="Use cross-entropy, or check the port with --loss squared.")
+@mistake("squared-loss")
 def squared_loss(recipe: Recipe, format: Format) -> Iterator[Form]:
-    """Uses the squared error where cross-entropy was asked for."""
     if recipe.loss == "cross-entropy":
         yield fixed(rule=rows.squared)
         yield fixed("halved", rule=rows.squared, divisor=lambda sizes: 2 * sizes)
 
 
-@cause("kink-at-zero", fix="Use the framework's own cross-entropy on logits.")
+@mistake("kink-at-zero")
 def kink_at_zero(recipe: Recipe, format: Format) -> Iterator[Form]:
-    """Differentiates a hand-written stable loss, whose max and abs have kinks at z = 0."""
-
     def rule(block: Block, for_zero: float, for_one: float) -> Terms:
         terms, at_kink = rows.cross_entropy(block), block.logits.value == 0
         slope = np.where(block.labels == 1, for_one, for_zero)
@@ -69,10 +62,8 @@ def kink_at_zero(recipe: Recipe, format: Format) -> Iterator[Form]:
             yield fixed(rule=partial(rule, for_zero=slopes[0], for_one=slopes[1]))
 
 
-@cause("exp-overflow", fix="Use logaddexp or the framework's own loss and sigmoid.")
+@mistake("exp-overflow")
 def exp_overflow(recipe: Recipe, format: Format) -> Iterator[Form]:
-    """Takes exp(−z) or exp(z) for every z, which overflows."""
-
     def rule(block: Block, sign: Callable[[Array], Array | int]) -> Terms:
         terms = RULES[recipe.loss](block)
         lost = sign(block.labels) * block.logits.value > np.log(format.largest)
@@ -88,10 +79,8 @@ Formula = Callable[[Array, Array], tuple[Array, Array]]
 """A row's loss and slope, from its probability and its label."""
 
 
-@cause("saturated-sigmoid", fix="Compute the loss from the logits, not from the probabilities.")
+@mistake("saturated-sigmoid")
 def saturated_sigmoid(recipe: Recipe, format: Format) -> Iterator[Form]:
-    """Takes the logarithm of a probability that has rounded towards 0 or 1."""
-
     def both_logs(p: Array, y: Array) -> tuple[Array, Array]:
         loss = _log_loss(p, 1 - p, y)
         return loss, p - y + 0 * loss  # autodiff fails where the loss does
@@ -110,14 +99,8 @@ def saturated_sigmoid(recipe: Recipe, format: Format) -> Iterator[Form]:
         yield fixed("capped at 100, as by PyTorch's BCELoss", rule=_of_rounded_probability(capped))
 
 
-@cause(
-    "clipped-probability",
-    fix="Drop the epsilon, and compute the loss from the logits.",
-    unless=("saturated-sigmoid",),
-)
+@mistake("clipped-probability", unless=("saturated-sigmoid",))
 def clipped_probability(recipe: Recipe, format: Format) -> Iterator[Form]:
-    """Keeps the probability away from 0 and 1 before it takes the logarithm."""
-
     def clipped(e: float, p: Array, y: Array) -> tuple[Array, Array]:
         held = np.clip(p, e, format.round(1 - e))
         return _log_loss(held, 1 - held, y), held - y

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from lockstep.checking.logistic.mistakes.cause import Form, cause, fixed
+from lockstep.checking.logistic.mistakes.forms import Form, fixed, mistake
 from lockstep.recording.formats import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, TF32, Format
 from lockstep_spec import Recipe
 
@@ -41,12 +41,8 @@ SINGLE_SOMEWHERE = fixed(
 """Rounding that is too coarse shows in most steps, wherever in them it happens."""
 
 
-@cause(
-    "lower-precision",
-    fix="Keep data, constants and products in the recipe's dtype, with TF32 and autocast off.",
-)
+@mistake("lower-precision")
 def lower_precision(recipe: Recipe, format: Format) -> Iterator[Form]:
-    """Passes data, constants or products through a narrower format."""
     for narrow in (f for f in FORMATS if f.bits < format.bits):
         yield fixed(f"{narrow.name}, for the rate", rate=narrow.round)
         for what, sites in SITES:

@@ -10,8 +10,8 @@ import numpy as np
 from lockstep.checking.logistic import directions
 from lockstep.checking.logistic.bounded import Bounded
 from lockstep.checking.logistic.directions import DIRECTIONS
-from lockstep.checking.logistic.mistakes.cause import Form, cause, fixed
-from lockstep.checking.logistic.replay import Evidence
+from lockstep.checking.logistic.mistakes.forms import Form, fixed, mistake
+from lockstep.checking.logistic.replay import Trial
 from lockstep.checking.logistic.rows import unit_of
 from lockstep.recording.formats import Format
 from lockstep_spec import ADAM_EPSILON, MOMENTUM, Array, Recipe, Rows, count
@@ -21,23 +21,15 @@ MOST_DECAY = 0.9
 STRENGTHS = (0.0, 1e-4, 1e-2, 1.0)
 
 
-@cause("sum-not-mean", fix="Divide by the number of rows in the batch (reduction='mean').")
+@mistake("sum-not-mean")
 def sum_not_mean(recipe: Recipe, format: Format) -> Iterator[Form]:
-    """Sums over the batch where it should average."""
     yield fixed(divisor=lambda sizes: 1)
     if recipe.l2:
         yield fixed(divisor=lambda sizes: 1, penalty_factor=lambda sizes: sizes)
 
 
-@cause(
-    "learning-rate",
-    fix="Take the rate from the recipe, and divide by the batch's rows exactly once.",
-    needs=("update",),
-    unless=("adam-epsilon",),
-    general=True,
-)
+@mistake("learning-rate", needs=("update",), unless=("adam-epsilon",), general=True)
 def learning_rate(recipe: Recipe, format: Format) -> Iterator[Form]:
-    """Scales every step by a constant."""
     yield Form(
         "{value:.9g} times the rate", lambda by: {"rate": lambda rate: by * rate}, [1.0], FACTORS
     )
@@ -48,63 +40,50 @@ def learning_rate(recipe: Recipe, format: Format) -> Iterator[Form]:
     )
 
 
-@cause("gradient-sign", fix="Subtract the gradient, whose residual is p − y.", needs=("update",))
+@mistake("gradient-sign", needs=("update",))
 def gradient_sign(recipe: Recipe, format: Format) -> Iterator[Form]:
-    """Climbs the loss."""
     yield fixed(rate=lambda rate: -rate)
     yield fixed(divisor=lambda sizes: -sizes)
 
 
-@cause("stale-gradient", fix="Clear the gradients before each backward pass (zero_grad).")
+@mistake("stale-gradient")
 def stale_gradient(recipe: Recipe, format: Format) -> Iterator[Form]:
-    """Never clears its gradients, so each step uses the sum of all so far."""
     summed = partial(directions.accumulate, format=format, decay=1.0)
     optimizer = DIRECTIONS[recipe.optimizer]
     yield fixed(direction=lambda gradients, format: optimizer(summed(gradients), format))
     if recipe.l2:  # with the penalty added inside the optimizer, it does not pile up
-        yield fixed(gradients=lambda gradients, evidence: summed(gradients))
+        yield fixed(gradients=lambda gradients, trial: summed(gradients))
 
 
-@cause(
-    "loss-after-update",
-    fix="Yield the loss that the gradient was taken of, computed before the update.",
-    needs=("loss",),
-)
+@mistake("loss-after-update", needs=("loss",))
 def loss_after_update(recipe: Recipe, format: Format) -> Iterator[Form]:
-    """Logs the loss one step late."""
-
     def previous(losses: Bounded) -> Bounded:
         return _first_step_unknown(Bounded(*(np.roll(part, 1, axis=0) for part in losses)))
 
-    yield fixed("taken after the update", points=lambda evidence: evidence.after)
+    yield fixed("taken after the update", points=lambda trial: trial.after)
     if recipe.epochs > 2:
         yield fixed("that of the step before", losses=previous)
 
 
-@cause("frozen-bias", fix="Make the bias trainable, and give it to the optimizer.")
+@mistake("frozen-bias")
 def frozen_bias(recipe: Recipe, format: Format) -> Iterator[Form]:
-    """Never updates the bias."""
-    yield fixed(updates=lambda updates, evidence: updates.times(_is_weight(updates)))
+    yield fixed(updates=lambda updates, trial: updates.times(_is_weight(updates)))
 
 
-@cause("sequential-update", fix="Take both gradients before moving either parameter.")
+@mistake("sequential-update")
 def sequential_update(recipe: Recipe, format: Format) -> Iterator[Form]:
-    """Takes the bias's gradient after it has moved the weights."""
-
-    def points(evidence: Evidence) -> Bounded:
-        return evidence.before.where(_is_weight(evidence.before), *evidence.after)
+    def points(trial: Trial) -> Bounded:
+        return trial.before.where(_is_weight(trial.before), *trial.after)
 
     yield fixed(bias_points=points)
 
 
-@cause("initial-values", fix="Copy problem.start into the model.", needs=("loss", "update"))
+@mistake("initial-values", needs=("loss", "update"))
 def initial_values(recipe: Recipe, format: Format) -> Iterator[Form]:
-    """Starts from other values."""
-
-    def gradients(means: Bounded, evidence: Evidence) -> Bounded:
+    def gradients(means: Bounded, trial: Trial) -> Bounded:
         # The first gradient lives on in an optimizer's state. All that is known is its range.
-        size = np.sqrt(evidence.case.squared_lengths.max())
-        size += recipe.l2 * np.abs([evidence.before.value[0], evidence.after.value[0]]).sum()
+        size = np.sqrt(trial.case.squared_lengths.max())
+        size += recipe.l2 * np.abs([trial.before.value[0], trial.after.value[0]]).sum()
         return means.where(np.arange(len(means.value))[:, None] == 0, 0, 2 * size)
 
     if recipe.epochs > 2:
@@ -112,18 +91,12 @@ def initial_values(recipe: Recipe, format: Format) -> Iterator[Form]:
             loose=lambda used: 1 < used[0].max() < np.inf,
             losses=_first_step_unknown,
             gradients=gradients,
-            updates=lambda updates, evidence: _first_step_unknown(updates),
+            updates=lambda updates, trial: _first_step_unknown(updates),
         )
 
 
-@cause(
-    "l2-strength",
-    fix="Add (l2 / 2)·‖w‖² to the loss and l2·w to the gradient, and no other decay.",
-    unless=("l2-on-bias",),
-    general=True,
-)
+@mistake("l2-strength", unless=("l2-on-bias",), general=True)
 def l2_strength(recipe: Recipe, format: Format) -> Iterator[Form]:
-    """Has another L2 penalty than the recipe's."""
     guesses = *STRENGTHS, 2 * recipe.l2
     yield Form("strength {value:.6g}", lambda l2: {"l2": l2}, guesses)
     on_bias = {"penalised_bias": True}
@@ -132,27 +105,19 @@ def l2_strength(recipe: Recipe, format: Format) -> Iterator[Form]:
         yield fixed("divided by the batch's rows", penalty_factor=lambda sizes: 1 / sizes)
 
 
-@cause("l2-on-bias", fix="Penalise the weights only: give the bias its own parameter group.")
+@mistake("l2-on-bias")
 def l2_on_bias(recipe: Recipe, format: Format) -> Iterator[Form]:
-    """Penalises the bias along with the weights."""
     if recipe.l2:
         yield fixed(penalised_bias=True)
 
 
-@cause(
-    "decoupled-decay",
-    fix="Add l2·w to the gradient before the optimizer sees it: Adam, not AdamW.",
-    needs=("update",),
-    unless=("l2-strength",),
-)
+@mistake("decoupled-decay", needs=("update",), unless=("l2-strength",))
 def decoupled_decay(recipe: Recipe, format: Format) -> Iterator[Form]:
-    """Decays the weights outside the optimizer, as Keras's weight_decay does."""
-
     def changes(strength: float, l2: float, on_bias: bool, afterwards: bool) -> dict[str, Any]:
-        def updates(step: Bounded, evidence: Evidence) -> Bounded:
-            decayed = evidence.before.plus(step.times(-1)) if afterwards else evidence.before
+        def updates(step: Bounded, trial: Trial) -> Bounded:
+            decayed = trial.before.plus(step.times(-1)) if afterwards else trial.before
             # A decay that takes everything would explain any port that is stuck at zero.
-            share = min(evidence.case.recipe.learning_rate * strength, MOST_DECAY)
+            share = min(trial.case.recipe.learning_rate * strength, MOST_DECAY)
             shares = share * (_is_weight(step) | on_bias)
             return step.plus(decayed.times(shares).rounded(4 * unit_of(format)))
 
@@ -164,10 +129,8 @@ def decoupled_decay(recipe: Recipe, format: Format) -> Iterator[Form]:
             yield Form("strength {value:.6g}", decay, [recipe.l2 or 0.01])
 
 
-@cause("momentum-average", fix="Keep a sum: velocity = 0.9·velocity + gradient.")
+@mistake("momentum-average")
 def momentum_average(recipe: Recipe, format: Format) -> Iterator[Form]:
-    """Keeps a moving average of the gradients where PyTorch keeps a decaying sum."""
-
     def direction(gradients: Bounded, format: Format, first: float) -> Bounded:
         share = np.full((len(gradients.value), 1), 1 - MOMENTUM)
         share[0] = first
@@ -179,14 +142,11 @@ def momentum_average(recipe: Recipe, format: Format) -> Iterator[Form]:
         yield fixed("begun at the first gradient", direction=partial(direction, first=1))
 
 
-@cause(
+@mistake(
     "adam-epsilon",
-    fix="Add 1e-8 to the root of the bias-corrected second moment.",
     unless=("sum-not-mean", "worker-scaling"),  # Adam divides a scale out, but for its epsilon
 )
 def adam_epsilon(recipe: Recipe, format: Format) -> Iterator[Form]:
-    """Uses another epsilon in Adam, or adds it elsewhere, as Keras does."""
-
     def changes(epsilon: float, placed: Any) -> dict[str, Any]:
         return {"direction": partial(directions.adam, epsilon=epsilon, placed=placed)}
 
@@ -202,9 +162,8 @@ def adam_epsilon(recipe: Recipe, format: Format) -> Iterator[Form]:
             yield Form(detail, partial(changes, placed=placed), guesses, span, constant=True)
 
 
-@cause("adam-bias-correction", fix="Divide each moment by 1 − βᵗ, with t = 1 at the first step.")
+@mistake("adam-bias-correction")
 def adam_bias_correction(recipe: Recipe, format: Format) -> Iterator[Form]:
-    """Omits Adam's bias correction, or miscounts its steps."""
     counters = {
         "omitted": lambda t: (t + np.inf, t + np.inf),
         "omitted for the first moment": lambda t: (t + np.inf, t),
@@ -214,9 +173,9 @@ def adam_bias_correction(recipe: Recipe, format: Format) -> Iterator[Form]:
         "the counter lags by one": lambda t: (np.maximum(t - 1, 1),) * 2,
     }
 
-    def by_epoch(plain: Bounded, evidence: Evidence) -> Bounded:
-        own = evidence.case.recipe
-        rate, per_epoch = own.learning_rate, own.steps(evidence.case.n_rows) / own.epochs
+    def by_epoch(plain: Bounded, trial: Trial) -> Bounded:
+        own = trial.case.recipe
+        rate, per_epoch = own.learning_rate, own.steps(trial.case.n_rows) / own.epochs
         step = directions.adam(
             plain.times(1 / rate), format, counter=lambda t: (np.ceil(t / per_epoch),) * 2
         )
@@ -228,10 +187,8 @@ def adam_bias_correction(recipe: Recipe, format: Format) -> Iterator[Form]:
         yield fixed("the counter counts epochs", direction=directions.sgd, updates=by_epoch)
 
 
-@cause("last-batch", fix="Keep the short last batch, and divide it by its own number of rows.")
+@mistake("last-batch")
 def last_batch(recipe: Recipe, format: Format) -> Iterator[Form]:
-    """Drops an epoch's short last batch, or divides it by the full batch size."""
-
     def full_only(recipe: Recipe, n_rows: int, keep_sole: bool) -> Iterator[Rows]:
         full = min(recipe.batch_size or n_rows, n_rows) if keep_sole else recipe.batch_size
         return (rows for rows in recipe.selections(n_rows) if count(rows) == full)

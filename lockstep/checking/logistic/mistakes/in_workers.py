@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from lockstep.checking.logistic.mistakes.cause import Form, cause, fixed
+from lockstep.checking.logistic.mistakes.forms import Form, fixed, mistake
 from lockstep.recording.formats import Format
 from lockstep_spec import Array, Recipe
 
@@ -21,19 +21,14 @@ DEALS: list[Deal] = [
 ]
 
 
-@cause("mean-of-means", fix="Add up the workers' sums, and divide once by the batch's rows.")
+@mistake("mean-of-means")
 def mean_of_means(recipe: Recipe, format: Format) -> Iterator[Form]:
-    """Averages the means of unequal shards."""
     for deal in _deals(recipe):
         yield fixed(row_weights=partial(_shard_means, deal, recipe.workers))
 
 
-@cause(
-    "worker-scaling",
-    fix="Divide by the number of workers exactly once. DistributedDataParallel already does.",
-)
+@mistake("worker-scaling")
 def worker_scaling(recipe: Recipe, format: Format) -> Iterator[Form]:
-    """Sums the workers' mean gradients, or divides by their number twice."""
     workers = recipe.workers
 
     def form(detail: str, scale: float, penalty: float, deal: Deal | None) -> Form:
@@ -51,10 +46,8 @@ def worker_scaling(recipe: Recipe, format: Format) -> Iterator[Form]:
                 yield form(detail, scale, scale, deal)
 
 
-@cause("padded-shards", fix="Let the shards be unequal. DistributedSampler pads them by default.")
+@mistake("padded-shards")
 def padded_shards(recipe: Recipe, format: Format) -> Iterator[Form]:
-    """Repeats rows to make the shards equal."""
-
     def weights(size: int, mode: str) -> Array:
         rows = _padded(size, recipe.workers, mode)
         return np.bincount(rows) * size / len(rows)
@@ -63,10 +56,8 @@ def padded_shards(recipe: Recipe, format: Format) -> Iterator[Form]:
         yield fixed(row_weights=partial(weights, mode=mode))
 
 
-@cause("unsynchronised", fix="All-reduce the gradients before each update, and the logged loss.")
+@mistake("unsynchronised")
 def unsynchronised(recipe: Recipe, format: Format) -> Iterator[Form]:
-    """Lets each worker follow its own shard."""
-
     def weights(size: int, deal: Deal, padded: bool) -> Array:
         rows = _padded(size, recipe.workers, "wrap") if padded else np.arange(size)
         own = deal(rows, recipe.workers)[0]

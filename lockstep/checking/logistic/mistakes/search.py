@@ -7,11 +7,10 @@ from functools import cached_property
 import numpy as np
 
 from lockstep.checking.logistic.bounded import Bounded
-from lockstep.checking.logistic.mistakes.catalogue import CAUSES
-from lockstep.checking.logistic.mistakes.cause import Cause, Form, Part
 from lockstep.checking.logistic.mistakes.fit import fit
+from lockstep.checking.logistic.mistakes.forms import MISTAKES, Form, Mistake, Part
 from lockstep.checking.logistic.mistakes.in_precision import SINGLE_SOMEWHERE
-from lockstep.checking.logistic.replay import OPENING_STEPS, Evidence, Replay, shares
+from lockstep.checking.logistic.replay import OPENING_STEPS, Replay, Trial, shares
 from lockstep.recording.formats import FLOAT64
 from lockstep_spec import Array
 
@@ -23,7 +22,7 @@ QUICK_WORK = 100_000  # rows × features × steps
 
 @dataclass(frozen=True)
 class Explanation:
-    cause: Cause
+    cause: Mistake
     form: Form
     value: float | None = None
 
@@ -35,21 +34,21 @@ class Explanation:
 class Search:
     """The search for what explains one part of some runs, beyond what a replay already does."""
 
-    runs: list[Evidence]
+    runs: list[Trial]
     replay: Replay
     part: Part
-    suspects: Sequence[Cause]
+    suspects: Sequence[Mistake]
     favoured: Collection[str] = ()
     """The details of forms to try first, because they explain the other part."""
 
     @cached_property
-    def failing(self) -> dict[Evidence, Array]:
+    def failing(self) -> dict[Trial, Array]:
         """The runs that are wrong in this part, with the share of its budget that each value uses.
 
         Cheap ones come first, and of those the ones whose start is neither large nor near zero.
         """
 
-        def harshness(run: Evidence) -> tuple[int, float]:
+        def harshness(run: Trial) -> tuple[int, float]:
             return _work(run) // QUICK_WORK, abs(np.abs(run.case.start).mean() - 0.6)
 
         used = {run: self._shares(self.replay, run) for run in sorted(self.runs, key=harshness)}
@@ -68,7 +67,7 @@ class Search:
     def _singles(self, taken: frozenset[str] = frozenset()) -> list[Explanation]:
         """`taken` are the fields of the replay that another cause has already changed."""
 
-        def confirmed(cause: Cause) -> Iterator[Explanation | None]:
+        def confirmed(cause: Mistake) -> Iterator[Explanation | None]:
             forms = cause.forms(self.runs[0].case.recipe, self.replay.format)
             for form in sorted(forms, key=lambda form: form.detail not in self.favoured):
                 if taken.isdisjoint(form.changes(1.0)) and self._plausible(form):
@@ -82,7 +81,7 @@ class Search:
         if len(self.failing) > 1:
             gentlest = replace(self, runs=[next(iter(self.failing))])
             yield from [found for found in gentlest._singles() if not found.form.loose][:2]
-        narrow = CAUSES["lower-precision"]
+        narrow = MISTAKES["lower-precision"]
         if (
             self.replay.format == FLOAT64
             and narrow in self.suspects
@@ -97,13 +96,13 @@ class Search:
             return True
         return 2 * sum(map(form.loose, self.failing.values())) > len(self.runs)
 
-    def _confirmed(self, cause: Cause, form: Form) -> Explanation | None:
+    def _confirmed(self, cause: Mistake, form: Form) -> Explanation | None:
         """Failing cases must now pass, clearly better than before, and passing ones must still."""
         worst = max(used.max() for used in self.failing.values())
         order = list(self.failing)
         if form.constant:  # an epsilon is fitted best where it does most harm
             order.sort(key=lambda run: (_work(run) // QUICK_WORK, -self.failing[run].max()))
-        found: dict[Evidence, Explanation] = {}
+        found: dict[Trial, Explanation] = {}
         value = None
         for run in order:
             value = self._fitted(form, [value] if value else [], run)
@@ -117,7 +116,7 @@ class Search:
         others = (run for run in self.runs if form.constant or run not in found)
         return last if all(self._passes(last, run) for run in others) else None
 
-    def _fitted(self, form: Form, earlier: list[float], run: Evidence) -> float | None:
+    def _fitted(self, form: Form, earlier: list[float], run: Trial) -> float | None:
         if not (form.guesses and self.replay.has_length_of(run)):
             return None
 
@@ -127,22 +126,22 @@ class Search:
         form = replace(form, guesses=[*earlier, *form.guesses])
         return fit(form, run.recording.table[:, COLUMNS[self.part]], expect)
 
-    def _passes(self, explanation: Explanation, run: Evidence, worst: float = np.inf) -> bool:
+    def _passes(self, explanation: Explanation, run: Trial, worst: float = np.inf) -> bool:
         replay, limit = explanation.applied(self.replay), min(1, worst / CLEARLY_BETTER)
         # Nearly every suspect fails at once, which the opening of a long run shows cheaply.
         long = len(run.recording) > OPENING_STEPS and _work(run) > QUICK_WORK
         parts = (run.opening, run) if long else (run,)
         return all(self._shares(replay, part).max(initial=0) <= limit for part in parts)
 
-    def _shares(self, replay: Replay, run: Evidence) -> Array:
+    def _shares(self, replay: Replay, run: Trial) -> Array:
         actual = run.recording.table[:, COLUMNS[self.part]]
         if not replay.has_length_of(run):
             return np.full((1, 1), np.inf)
         return shares(actual, self._expect(replay, run)) if len(actual) else actual
 
-    def _expect(self, replay: Replay, run: Evidence) -> Bounded:
+    def _expect(self, replay: Replay, run: Trial) -> Bounded:
         return replay.expect(run).columns(COLUMNS[self.part])
 
 
-def _work(run: Evidence) -> int:
+def _work(run: Trial) -> int:
     return run.case.problem.features.size * len(run.recording)

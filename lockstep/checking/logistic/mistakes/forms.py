@@ -1,24 +1,19 @@
-"""How a cause is defined.
+"""How a cause is replayed.
 
-A cause is a function that yields the forms that the mistake takes under a recipe, each as a
-change to the true `Replay`. Its docstring says what the port does, and the usual fix::
+A mistake is a function that yields the forms that a catalogued cause takes under a recipe, each as
+a change to the true `Replay`::
 
-    @cause("frozen-bias", fix="Give the bias to the optimizer.")
+    @mistake("frozen-bias")
     def frozen_bias(recipe, format):
-        '''Never updates the bias.'''
         yield fixed(updates=...)
-
-Reports and docs/causes.md take their words from here.
 """
 
-import inspect
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from lockstep.recording.formats import Format
-from lockstep.results import Diagnosis
 from lockstep_spec import Array, Recipe
 
 Part = Literal["loss", "update"]
@@ -52,11 +47,10 @@ Forms = Callable[[Recipe, Format], Iterable[Form]]
 
 
 @dataclass(frozen=True)
-class Cause:
+class Mistake:
     id: str
-    does: str
-    fix: str
-    forms: Forms = lambda recipe, format: ()
+    """That of its cause in the catalogue."""
+    forms: Forms
     needs: tuple[Part, ...] = ()
     """The parts that it must explain to be named at all."""
     unless: tuple[str, ...] = ()
@@ -64,19 +58,15 @@ class Cause:
     general: bool = False
     """Whether it is listed after more specific causes with the same arithmetic."""
 
-    def diagnosis(self, detail: str = "", factor: float | None = None) -> Diagnosis:
-        return Diagnosis(self.id, self.does, self.fix, detail, factor)
+
+MISTAKES: dict[str, Mistake] = {}
 
 
-CAUSES: dict[str, Cause] = {}
-
-
-def cause(id: str, *, fix: str, **rules: Any) -> Callable[[Forms], Forms]:
-    """Add a cause to the catalogue. `rules` are the optional fields of `Cause`."""
-
+def mistake(
+    id: str, needs: tuple[Part, ...] = (), unless: tuple[str, ...] = (), general: bool = False
+) -> Callable[[Forms], Forms]:
     def register(forms: Forms) -> Forms:
-        does = " ".join(str(inspect.getdoc(forms)).split())
-        CAUSES[id] = Cause(id, does, fix, forms, **rules)
+        MISTAKES[id] = Mistake(id, forms, needs, unless, general)
         return forms
 
     return register

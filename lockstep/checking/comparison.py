@@ -1,0 +1,84 @@
+"""What both kinds of budget produce: how far a run lay from right, and how far it might."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from lockstep.recording.formats import Format
+from lockstep.recording.values import Quantity, Recording
+from lockstep_spec import Array
+
+STILL_SHARE = 0.01
+"""A budget this far below a run's longest step holds a tensor to staying still."""
+STILL_ROUNDINGS = 32
+"""So does one of this many units of round-off on the tensor's own size: a few steps' worth."""
+
+
+class Gap(NamedTuple):
+    """An infinite distance stands for a value that is not finite. No budget allows it."""
+
+    distance: Array
+    budget: Array
+
+    def shares(self) -> Array:
+        """The share of its budget that each distance uses. It is wrong above 1."""
+        with np.errstate(all="ignore"):
+            shares = np.where(self.distance == 0, 0, self.distance / self.budget)
+        return np.where(np.isfinite(self.distance), shares, np.inf)
+
+
+@dataclass(frozen=True, eq=False)
+class Comparison:
+    """Its tables have a row per step. A quantity has one column, or one for each element."""
+
+    port: Recording
+    expected_steps: int
+    format: Format
+    quantities: list[Quantity]
+    """The loss, and then the tensors."""
+    spans: list[slice]
+    """Each quantity's columns."""
+    step: Gap
+    """Of each step's loss and update, taken alone."""
+    movement: Array
+    """The size of each right update."""
+    still_budget: Array
+    """A budget up to this says that a tensor stays still, even if it is too wide for its update."""
+    expected: Array
+    """The right values of the port's first columns, as far as those hold plain values."""
+    total: Gap | None = None
+    """Of all updates so far, where a fault that hides in each step's rounding adds up."""
+    unjudged: Mapping[str, str] = field(default_factory=dict)
+    """Tensors that cannot be judged, each with the reason. Some may have no columns."""
+    doubt: str = ""
+    """Why agreement in these tables would not be enough, such as that they end early."""
+
+    def __len__(self) -> int:
+        return len(self.movement)
+
+    @property
+    def tensors(self) -> list[Quantity]:
+        return self.quantities[1:]
+
+    @property
+    def gaps(self) -> list[Gap]:
+        return [self.step, self.total] if self.total else [self.step]
+
+    @cached_property
+    def shares(self) -> Array:
+        """A column per quantity: the largest share of a budget that it uses."""
+        return self.by_quantity(np.maximum, np.max([gap.shares() for gap in self.gaps], axis=0))
+
+    def by_quantity(self, reduction: np.ufunc, table: Array) -> Array:
+        return reduction.reduceat(table, [span.start for span in self.spans], axis=1)
+
+    def worst_entry(self, row: int, quantity: int) -> tuple[int, float, float]:
+        """The column in which a quantity uses most of its budget, with that distance and budget."""
+        span = self.spans[quantity]
+        parts = [Gap(gap.distance[row, span], gap.budget[row, span]) for gap in self.gaps]
+        worst = max(parts, key=lambda part: part.shares().max())
+        at = int(np.argmax(worst.shares()))
+        return span.start + at, float(worst.distance[at]), float(worst.budget[at])

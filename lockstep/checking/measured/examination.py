@@ -1,0 +1,114 @@
+"""Putting a port of any model through its comparison with the user's reference."""
+
+import math
+import shutil
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from lockstep.checking.comparison import Comparison
+from lockstep.checking.judge import NAMES_SHOWN, judge
+from lockstep.checking.measured import lengths
+from lockstep.checking.measured.budget import ROUNDING_MARGIN, Measurement
+from lockstep.checking.measured.reference import WHOLE_STEPS, Reference
+from lockstep.checking.precision import held_in
+from lockstep.recording.formats import FLOAT32, FLOAT64, Format
+from lockstep.recording.recorder import Plan
+from lockstep.recording.steering import Pins, bytes_per_pin
+from lockstep.recording.values import Recording
+from lockstep.results import Finding, Inconclusive, listing
+from lockstep.running.requests import Train
+from lockstep.running.side import Side, both
+
+MOST_PINNED_BYTES = 4 << 30  # a million parameters at each of a thousand steps
+OPENING_STEPS = 8
+"""Most faults act at once, so a long run that looks wrong here is first judged this far."""
+LONG_RUN = 4 * OPENING_STEPS
+
+
+@dataclass(frozen=True, eq=False)
+class Examination:
+    reference: Reference
+    port: Recording
+    comparison: Comparison | None
+    """None if the reference cannot serve as one."""
+    finding: Finding
+    pinned: bool = False
+
+
+def examine(port: Side | Recording, reference: Reference, dtype: str | None) -> Examination:
+    """Run the port once, as it is written. Then measure the reference along the port's path."""
+    plain, steps = reference.plain, len(reference.plain)
+    pins = _pins(reference) if isinstance(port, Side) else None
+
+    def run_port() -> Recording:
+        if isinstance(port, Recording):
+            return port
+        plan = Plan(steps + (not reference.stops_early), head=WHOLE_STEPS)
+        return port.record(reference.problem, reference.recipe, plan, partial(Train, leave=pins))
+
+    run, repeat = both(run_port, partial(reference.again, steps))
+    run = run.expecting(plain.tensors).until(steps)
+    run = replace(
+        run,
+        extra_steps=0 if reference.stops_early else run.extra_steps,
+        warnings=[text for text in run.warnings if text not in plain.warnings],
+    )
+    format = _format(reference, run, dtype)
+    free = Measurement(reference, format, None, steps)
+    if len(run) and (step := _first_random_step(free, repeat)):
+        message = (
+            f"The reference differs from itself on equal inputs at step {step}, by more than "
+            "rounding. Seed its randomness (dropout, shuffling, initial values) inside train."
+        )
+        return Examination(reference, run, None, Finding(Inconclusive(), message))
+
+    measurement = Measurement(reference, format, pins if len(run) else None, len(run))
+    comparison = _early_fault(measurement, free, run) or measurement.compare(run)
+    if pins:
+        pins.remove()
+    finding = judge(comparison)
+    if reference.ignored_start and len(comparison) and comparison.shares[0, 0] > 1:
+        names = listing(reference.ignored_start, NAMES_SHOWN)
+        message = (
+            f"The reference ignores problem.start for {names}, and the sides' first losses differ. "
+            "Have it load those parameters from there."
+        )
+        finding = Finding(Inconclusive(), message, judged_as=format.name)
+    return Examination(reference, run, comparison, finding, pins is not None)
+
+
+def _pins(reference: Reference) -> Pins | None:
+    """After every step, or as often as fits on the disk."""
+    path, steps = reference.side.scratch.path(), len(reference.plain)
+    room = min(MOST_PINNED_BYTES, shutil.disk_usage(path.parent).free // 2)
+    every = math.ceil(steps * bytes_per_pin(reference.pinnable) / max(1, room))
+    return Pins(str(path), reference.pinnable, every) if 0 < every < steps else None
+
+
+def _format(reference: Reference, port: Recording, dtype: str | None) -> Format:
+    """As for logistic regression: a float32 port is judged as one unless --dtype says otherwise."""
+    narrower = reference.format == FLOAT64 and held_in([port]) != FLOAT64
+    return FLOAT32 if narrower and dtype != "float64" else reference.format
+
+
+def _first_random_step(free: Measurement, repeat: Recording) -> int | None:
+    """Where the reference departs from itself at once. Last-bit differences start small."""
+    distances = lengths.apart(free.base, repeat, steps=len(free.sizes)).total
+    if not distances.any():
+        return None
+    row = int(np.argmax(distances.any(axis=1)))
+    loss, *tensors = distances[row] > ROUNDING_MARGIN * free.floor[1, row]
+    return row + 1 if loss or 2 * sum(tensors) > len(tensors) else None
+
+
+def _early_fault(whole: Measurement, free: Measurement, port: Recording) -> Comparison | None:
+    """The comparison of the opening steps, if a tensor is wrong in them."""
+    if min(whole.steps, len(free.sizes)) < LONG_RUN:
+        return None
+    distances = lengths.apart(free.base, port, steps=OPENING_STEPS).step
+    if (distances <= free.floor[0, :OPENING_STEPS]).all():
+        return None
+    opening = replace(whole, steps=OPENING_STEPS).compare(port)
+    return opening if (opening.shares[:, 1:] > 1).any() else None

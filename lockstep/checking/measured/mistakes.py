@@ -1,0 +1,196 @@
+"""The mistakes that can be confirmed without knowing the model.
+
+Each test reads the first steps' whole tensors or makes a brief run, and yields what it confirms.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from itertools import islice, permutations
+
+import numpy as np
+
+from lockstep.checking import causes
+from lockstep.checking.judge import NAMES_SHOWN
+from lockstep.checking.measured import lengths
+from lockstep.checking.measured.budget import OWN_ROUNDING
+from lockstep.checking.measured.examination import Examination
+from lockstep.checking.measured.suspect import CLEARLY_BETTER, Suspect, length
+from lockstep.checking.precision import held_in
+from lockstep.results import Diagnosis, Finding, listing
+from lockstep.running.side import Side
+from lockstep_spec import ADAM_BETAS
+
+REPLAYED_STEPS = 5  # enough for momentum and Adam to tell a rate from a scaled gradient
+LEAST_VALUES = 3  # to fit a number to: one or two could be fitted whatever the fault
+VANISHING_RATE = 1e-30  # still a normal number in float32
+UNMOVED = 1e-20  # more than any step at that rate
+LEAST_FACTOR = 1e-12  # a port that moves less than this has no rate to speak of
+SAME_FACTOR = 1e-4  # two fitted factors this close are one, even in float32
+MOST_AXES = 5  # whose 120 orders can all be tried
+CLOSER_WHEN_TURNED = 0.3  # after one step a tensor is still far nearer itself than a shuffled copy
+
+# These change the first loss, though the model computes what it should.
+NOT_IN_THE_FORWARD_PASS = {"initial-values", "loss-after-update", "loss-scale"}
+
+diagnosis = partial(causes.diagnosis, against_reference=True)
+names_of = partial(listing, most=NAMES_SHOWN)
+
+
+def explained(examination: Examination, side: Side | None) -> Finding:
+    """The finding, with the causes that can be confirmed."""
+    finding, port, comparison = examination.finding, examination.port, examination.comparison
+    if finding.verdict != "mismatch" or comparison is None:
+        return finding
+    suspect = Suspect(port, side, examination.reference, comparison)
+    found = list(_transposed(suspect))
+    if (own := held_in([port])).bits < comparison.format.bits:
+        found.append(diagnosis("lower-precision", f"{own.name}, for the parameters"))
+    if port.head and finding.tensors and not found:
+        tests = _other_loss, _other_start, _used_transposed, _frozen, _scaled, _decayed, _stale
+        with np.errstate(all="ignore"):
+            found = [confirmed for test in tests for confirmed in test(suspect)]
+    if finding.fault_in == "logging" and not found:
+        found.append(diagnosis("loss-logging"))
+    ids = [confirmed.id for confirmed in found]
+    if finding.fault_in == "forward pass" and NOT_IN_THE_FORWARD_PASS.intersection(ids):
+        finding = finding.with_evidence(fault_in=None)
+    return finding.with_evidence(diagnoses=[found[ids.index(id)] for id in dict.fromkeys(ids)])
+
+
+def _transposed(suspect: Suspect) -> Iterator[Diagnosis]:
+    port, plain = suspect.port, suspect.reference.plain
+    # A port of other shapes has no steps in its table, but its head holds what it yielded.
+    yielded = port if len(port) else replace(port, tensors=(port.odd_step or [])[1:])
+
+    def turned(name: str) -> bool:
+        own, true = (np.squeeze(run.whole(name, 1)) for run in (yielded, plain))
+        if own.size != true.size or own.ndim > MOST_AXES:
+            return False
+        if own.shape == true.shape and name not in suspect.wrong_from(1):
+            return False
+        near = CLOSER_WHEN_TURNED * length(own.reshape(-1) - true.reshape(-1))
+        turns = map(own.transpose, islice(permutations(range(own.ndim)), 1, None))
+        return any(turn.shape == true.shape and length(turn - true) < near for turn in turns)
+
+    shared = [name for name in plain.shapes if name in yielded.shapes] if port.head else []
+    if names := list(filter(turned, shared)):
+        yield diagnosis("transposed-parameter", names_of(names))
+
+
+def _other_loss(suspect: Suspect) -> Iterator[Diagnosis]:
+    if not suspect.first_loss_is_wrong:
+        return
+    steps = 1 if suspect.first_wrong[0] else len(suspect.comparison)
+    own, true = suspect.port.losses[:steps], suspect.comparison.expected[:steps, 0]
+    budgets, rows = suspect.budgets[:steps, 0], suspect.reference.batch_rows
+    if steps >= LEAST_VALUES and (np.abs(own[:-1] - true[1:]) <= budgets[1:]).all():
+        yield diagnosis("loss-after-update")
+    ratio = own[0] / true[0]
+    summed = rows * np.rint(ratio / rows)
+    if summed > 1 and abs(own[0] / summed - true[0]) <= budgets[0]:
+        yield diagnosis("sum-not-mean", f"the loss is {summed:g} times the reference's", summed)
+    # The ratio has the first step's rounding in it, beside each step's own.
+    elif steps >= LEAST_VALUES and (np.abs(own / ratio - true) <= budgets + budgets[0]).all():
+        yield diagnosis("loss-scale", f"by {ratio:.6g}", ratio)
+
+
+def _other_start(suspect: Suspect) -> Iterator[Diagnosis]:
+    """At a vanishing rate, a port yields the values that it starts from."""
+    if not (suspect.wrong_from(1) and suspect.first_loss_is_wrong):
+        return
+    held = suspect.at_rate(VANISHING_RATE)
+    if not held.head[1:] or held.shapes != suspect.port.shapes:
+        return
+
+    def differs(name: str) -> bool:
+        first, second = (held.whole(name, step).reshape(-1) for step in (1, 2))
+        rounding = OWN_ROUNDING * suspect.comparison.format.unit * length(first) + UNMOVED
+        return length(first - second) < UNMOVED and length(first - suspect.start(name)) > rounding
+
+    if names := list(filter(differs, suspect.wrong_from(1))):
+        yield diagnosis("initial-values", names_of(names))
+
+
+def _used_transposed(suspect: Suspect) -> Iterator[Diagnosis]:
+    """A square matrix that is loaded and yielded as it is, but used the other way round."""
+    problem = suspect.reference.problem
+    for name in suspect.wrong_from(1) if suspect.first_loss_is_wrong else ():
+        start = problem.start.get(name, np.empty(0))
+        if start.ndim == 2 and start.shape == start.T.shape:
+            replay = suspect.replay(
+                1, problem=replace(problem, start={**problem.start, name: start.T})
+            )
+            if suspect.follows(replay, np.s_[:1]) and suspect.fits(
+                name, 1, replay.whole(name, 1).T
+            ):
+                yield diagnosis("transposed-parameter", name)
+
+
+def _frozen(suspect: Suspect) -> Iterator[Diagnosis]:
+    port, (_, names) = suspect.port, suspect.first_wrong
+    moves = lengths.moves(port, suspect.reference.start)[:, 1:]
+    # The first step also holds the rounding of the start, where that was cast.
+    cast = OWN_ROUNDING * suspect.comparison.format.unit * lengths.sizes(port.until(1))[0, 1:]
+    moved = dict(zip(port.shapes, (moves[0] > cast) | moves[1:].any(axis=0), strict=True))
+    if len(port) > 1 and (frozen := [name for name in names if not moved[name]]):
+        yield diagnosis("frozen-parameter", names_of(frozen))
+
+
+def _scaled(suspect: Suspect) -> Iterator[Diagnosis]:
+    if not (names := suspect.wrong_from(1)):
+        return
+    moves = {n: [tensor - suspect.start(n) for tensor in suspect.pair(n, 1)] for n in names}
+    own, true = (np.concatenate(side) for side in zip(*moves.values(), strict=True))
+    factor = float(own @ true / (true @ true))
+    fits = (suspect.fits(n, 1, suspect.start(n) + factor * move) for n, (_, move) in moves.items())
+    if not (abs(factor) > LEAST_FACTOR and all(fits)):
+        return
+    if factor < 0:  # optimizers refuse a negative rate, so this cannot be replayed
+        yield diagnosis("gradient-sign", factor=factor)
+        return
+    recipe, rows = suspect.reference.recipe, suspect.reference.batch_rows
+    faster = replace(recipe, learning_rate=recipe.learning_rate * factor)
+    if suspect.follows(suspect.replay(REPLAYED_STEPS, recipe=faster), np.s_[1:]):
+        of_losses = suspect.port.losses[0] / suspect.reference.plain.losses[0]
+        if rows > 1 and abs(factor / rows - 1) < SAME_FACTOR:
+            yield diagnosis("sum-not-mean", "in the gradient", rows)
+        elif abs(of_losses - factor) < SAME_FACTOR * abs(1 - factor):
+            yield diagnosis("loss-scale", f"by {factor:.5g}, in the gradient too", factor)
+        yield diagnosis("learning-rate", f"{factor:.5g} times the rate", factor)
+
+
+def _decayed(suspect: Suspect) -> Iterator[Diagnosis]:
+    if not (names := suspect.wrong_from(1)):
+        return
+    extra = np.concatenate([np.subtract(*suspect.pair(name, 1)) for name in names])
+    start = np.concatenate([suspect.start(name) for name in names])
+    shrink = float(-extra @ start / (start @ start))
+    fits = (suspect.fits(n, 1, suspect.pair(n, 1)[1] - shrink * suspect.start(n)) for n in names)
+    if abs(shrink) < 1 and len(start) >= LEAST_VALUES and all(fits):
+        strength = shrink / suspect.reference.recipe.learning_rate
+        how = f"{abs(strength):.2g} {'more' if strength > 0 else 'less'} than the reference's"
+        yield diagnosis("decay-strength", f"{how}, on {names_of(names)}", strength)
+
+
+def _stale(suspect: Suspect) -> Iterator[Diagnosis]:
+    """The second step has the first gradient in it once more."""
+    if not (names := suspect.wrong_from(2)):
+        return
+    first = {name: suspect.pair(name, 1)[1] - suspect.start(name) for name in names}
+    if all(suspect.fits(name, 2, suspect.pair(name, 2)[1] + first[name]) for name in names):
+        yield diagnosis("stale-gradient")
+        return
+    # Adam's second step over its first is f(ρ), for the ratio ρ of the two gradients. Solve the
+    # reference's for ρ, which has two roots, and see whether the port's is f(1 + ρ).
+    a, b = (beta / (1 + beta) for beta in ADAM_BETAS)
+    ratios = [np.subtract(suspect.pair(n, 2), suspect.pair(n, 1)) / first[n] for n in names]
+    own, true = np.concatenate(ratios, axis=1)
+    square, linear, constant = (1 - a) ** 2 - true**2 * (1 - b), a * (1 - a), a**2 - true**2 * b
+    spread = np.sqrt(np.abs(linear**2 - square * constant))
+    roots = (np.array([spread, -spread]) - linear) / square
+    predicted = (a + (1 - a) * (1 + roots)) / np.sqrt(b + (1 - b) * (1 + roots) ** 2)
+    known = np.isfinite(predicted + own).all(axis=0)
+    left, explained = np.abs(predicted - own).min(axis=0)[known], np.abs(true - own)[known]
+    if len(left) >= LEAST_VALUES and np.median(left) < CLEARLY_BETTER * np.median(explained):
+        yield diagnosis("stale-gradient")

@@ -1,0 +1,48 @@
+"""From a port and its reference to the result of `check --reference`."""
+
+from dataclasses import replace
+
+from lockstep.checking.measured import lengths
+from lockstep.checking.measured.examination import Examination, examine
+from lockstep.checking.measured.mistakes import explained
+from lockstep.checking.measured.reference import Reference
+from lockstep.checking.measured.widening import widened
+from lockstep.recording.values import Recording
+from lockstep.results import Finding, Match, Result, Run
+from lockstep.running.side import Side
+
+
+def judge_model(
+    port: Side | Recording, reference: Reference, dtype: str | None
+) -> tuple[Result, Recording]:
+    """The result, and the port's run as it is written."""
+    side = port if isinstance(port, Side) else None
+    as_written = examine(port, reference, dtype)
+    wide = side and widened(side, as_written)
+    deciding: Examination = wide or as_written
+    finding, steps = explained(deciding, side), len(reference.plain)
+    run = _run("port", finding, as_written.port)
+    if deciding.comparison is not None:
+        run = replace(run, shares=deciding.comparison.shares.max(axis=1))
+    standard = Finding(Match(steps), agree_through_step=steps)
+    result = Result(
+        **vars(finding),
+        recipe=reference.recipe,
+        runs={"port": run, "reference": _run("reference", standard, reference.plain)},
+        cases=[replace(run, name="setup")],
+        method="widened" if wide else "pinned" if as_written.pinned else "free",
+        parameter_names=[f"‖{name}‖" for name in reference.plain.shapes],
+    )
+    return result, as_written.port
+
+
+def _run(name: str, finding: Finding, recording: Recording) -> Run:
+    return Run(
+        **vars(finding),
+        name=name,
+        losses=recording.losses.tolist(),
+        device=recording.device,
+        dtype=recording.dtype,
+        version=recording.version,
+        parameters=lengths.sizes(recording)[:, 1:],
+    )

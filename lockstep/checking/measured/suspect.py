@@ -1,0 +1,92 @@
+"""A port that is wrong, and the means to test an explanation of it."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from lockstep.checking.comparison import Comparison
+from lockstep.checking.measured import lengths
+from lockstep.checking.measured.reference import WHOLE_STEPS, Reference
+from lockstep.recording.recorder import Plan
+from lockstep.recording.values import Recording
+from lockstep.running.side import Side
+from lockstep_spec import Array
+
+CLEARLY_BETTER = 0.01
+"""An explanation must leave no more than the budget, or this share of what it explains."""
+
+
+@dataclass(frozen=True)
+class Suspect:
+    port: Recording
+    side: Side | None
+    """To run the port again. A saved run has none."""
+    reference: Reference
+    comparison: Comparison
+
+    @cached_property
+    def first_wrong(self) -> tuple[int, list[str]]:
+        """The first step with wrong tensors, and their names. Step 0 if there is none."""
+        wrong = self.comparison.shares[:, 1:] > 1
+        if not wrong.any():
+            return 0, []
+        row = int(np.argmax(wrong.any(axis=1)))
+        pairs = zip(self.reference.plain.shapes, wrong[row], strict=True)
+        return row + 1, [name for name, is_wrong in pairs if is_wrong]
+
+    def wrong_from(self, step: int) -> list[str]:
+        """The wrong tensors, if this is the first step that has any."""
+        first, names = self.first_wrong
+        return names if first == step else []
+
+    @property
+    def first_loss_is_wrong(self) -> bool:
+        return bool(self.comparison.shares[0, 0] > 1)
+
+    @property
+    def budgets(self) -> Array:
+        return self.comparison.gaps[-1].budget
+
+    def start(self, name: str) -> Array:
+        """A tensor's start, flat. It is NaN if unknown, which no explanation then fits."""
+        unknown = np.full(self.reference.plain.shapes[name], np.nan)
+        return self.reference.start.get(name, unknown).astype(float).reshape(-1)
+
+    def pair(self, name: str, step: int) -> tuple[Array, Array]:
+        """A tensor in the port and in the reference, flat."""
+        own, true = (run.whole(name, step).reshape(-1) for run in (self.port, self.reference.plain))
+        return own, true
+
+    def fits(self, name: str, step: int, predicted: Array) -> bool:
+        actual, true = self.pair(name, step)
+        budget = self.budgets[step - 1, 1 + list(self.reference.plain.shapes).index(name)]
+        allowed = max(budget, CLEARLY_BETTER * length(actual - true))
+        return length(actual - predicted.reshape(-1)) <= allowed
+
+    def replay(self, steps: int, **changes: object) -> Recording:
+        """The reference's first steps, with another problem or recipe."""
+        changed = replace(self.reference, **changes)  # type: ignore[arg-type]
+        return changed.again(min(steps, len(self.comparison)), head=1)
+
+    def follows(self, replay: Recording, columns: slice) -> bool:
+        """Whether the port's first steps are those of a replay of the reference."""
+        if replay.error or not (steps := len(replay)):
+            return False
+        left, explained = (
+            lengths.apart(run, self.port, steps=steps).total
+            for run in (replay, self.reference.plain)
+        )
+        allowed = np.maximum(self.budgets[:steps], CLEARLY_BETTER * explained)
+        return bool((left <= allowed)[:, columns].all())
+
+    def at_rate(self, rate: float) -> Recording:
+        """The port's first steps at another rate."""
+        if self.side is None:
+            return Recording()
+        recipe = replace(self.reference.recipe, learning_rate=rate)
+        return self.side.record(self.reference.problem, recipe, Plan(WHOLE_STEPS, head=WHOLE_STEPS))
+
+
+def length(values: Array) -> float:
+    return float(np.linalg.norm(values))

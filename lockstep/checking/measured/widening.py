@@ -1,0 +1,80 @@
+"""A second comparison in float64, for code that follows its problem's dtype.
+
+Rounding starts 2²⁹ times smaller there, so a run that float32 could not follow keeps its power.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from lockstep.checking.measured.examination import Examination, examine
+from lockstep.checking.measured.reference import Reference
+from lockstep.checking.precision import held_in
+from lockstep.recording.formats import FLOAT32, FLOAT64
+from lockstep.results import Finding, TensorState
+from lockstep.running.side import Side
+from lockstep_spec import Array, Problem, WorkerError
+
+WEAK_POWER = 0.01
+"""A free run that would let a rate 1% off pass is worth running again."""
+FLOAT32_CONSTANTS = 1e-3
+"""Code that is written for float32 may round its constants to it, and Adam magnifies that.
+
+So a smaller difference in an update is no fault here, and no finer power is claimed.
+"""
+
+
+def widened(port: Side, narrow: Examination) -> Examination | None:
+    """The examination in float64, if the one as written is weak and this one shows more."""
+    finding, reference = narrow.finding, narrow.reference
+    weak = not narrow.pinned and (finding.power or 0) > WEAK_POWER
+    if narrow.comparison is None or narrow.comparison.doubt or reference.format != FLOAT32:
+        return None
+    if not (weak or (finding.verdict == "inconclusive" and finding.tensors)):
+        return None
+    recipe, steps = replace(reference.recipe, dtype="float64"), len(reference.plain)
+    try:
+        wide = Reference.of(reference.side, _in_float64(reference.problem), recipe, steps)
+        if wide.format != FLOAT64 or len(wide.plain) != steps:
+            return None
+        again = examine(port, wide, "float64")
+    except WorkerError:  # the code is written for float32 alone
+        return None
+    if held_in([again.port]) != FLOAT64 or not _shows_more(again, finding):
+        return None
+    tensors = list(map(_with_no_finer_power, again.finding.tensors))
+    return replace(
+        again, finding=replace(again.finding, tensors=tensors, judged_as=finding.judged_as)
+    )
+
+
+def _shows_more(wide: Examination, narrow: Finding) -> bool:
+    finding, comparison = wide.finding, wide.comparison
+    if comparison is None or finding.verdict == "error":
+        return False
+    if finding.verdict != "mismatch":
+        return (finding.power_through_step or 0, -(finding.power or 0)) > (
+            narrow.power_through_step or 0,
+            -(narrow.power or 0),
+        )
+    row = finding.agree_through_step
+    # If the first losses differ, some of the arithmetic has stayed in float32.
+    if row >= len(comparison) or comparison.shares[0, 0] > 1:
+        return False
+    sizes = np.append(np.abs(comparison.expected[row, 0]), comparison.movement[row, 1:])
+    is_large = comparison.step.distance[row] > FLOAT32_CONSTANTS * sizes
+    return bool((is_large & (comparison.shares[row] > 1)).any())
+
+
+def _with_no_finer_power(tensor: TensorState) -> TensorState:
+    own = tensor.power, tensor.power_from_start
+    power, from_start = (least and max(least, FLOAT32_CONSTANTS) for least in own)
+    return replace(tensor, power=power, power_from_start=from_start)
+
+
+def _in_float64(problem: Problem) -> Problem:
+    def wide(values: Array) -> Array:
+        return values.astype(float) if values.dtype == np.float32 else values
+
+    start = {name: wide(values) for name, values in problem.start.items()}
+    return Problem(wide(problem.features), wide(problem.labels), start)
