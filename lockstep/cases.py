@@ -78,7 +78,7 @@ def generated(n_rows: int, n_features: int, dtype: str) -> Problem:
     return problem_of(features, labels, np.zeros(n_features + 1), dtype)
 
 
-MOST_SUITE_ROWS = 100_000
+MOST_SUITE_ROWS = 100_000  # so that the suite stays quick at any batch size
 
 
 def suite(recipe: Recipe) -> list[Case]:
@@ -184,13 +184,12 @@ def case_under(
     return with_rate(case, options.training.lr or rate or safe_rate(case))
 
 
-PROBE_BATCH = 12
-PROBE_STEPS = 6
-PROBE_SHRINK = 2.0**-20
+PROBE_BATCH = 12  # rows: few enough for short sums, and enough for three or four workers
+PROBE_SHRINK = 2.0**-20  # a power of two changes no digit
 
 
 def probes(case: Case) -> list[Case]:
-    """Brief runs on a few of a case's rows, which win back the power that long sums cost.
+    """Runs on a few of a case's rows, which win back the power that long sums cost.
 
     `few-rows` shortens the sums over rows. `small-start` also shrinks the start, which quiets the
     sums over features and the rounding of the parameters themselves. Both keep the case's
@@ -212,7 +211,28 @@ def probes(case: Case) -> list[Case]:
     small = problem_of(few.features, few.labels, case.start * PROBE_SHRINK, recipe.dtype)
     wanted = [("few-rows", few, n_rows < whole), ("small-start", small, case.start.any())]
     return [
-        Case(name, problem, recipe, min(case.steps, PROBE_STEPS), is_probe=True)
+        Case(name, problem, recipe, case.first_steps, is_probe=True)
         for name, problem, new in wanted
         if new
     ]
+
+
+BY_ROW_VALUES = 100_000  # rows × features, so that a loop over the rows stays quick
+BY_ROW_UPDATE = 1.5  # last places: it shows whole, and vanishes in four parts or more
+
+
+def by_row_probe(case: Case, last_place: float) -> Case:
+    """One step, whose update is lost to rounding if it is subtracted from the weights in parts.
+
+    `last_place` is that of the number 1. All rows are equal, and their logit is near 0.
+    """
+    recipe, n_features = replace(case.recipe, l2=0.0), case.problem.features.shape[1]
+    n_rows = min(case.n_rows, max(PROBE_BATCH, BY_ROW_VALUES // n_features))
+    slope = {"cross-entropy": 1 / 2, "squared": 1 / 4}[recipe.loss]
+    feature_per_weight = BY_ROW_UPDATE * last_place / (slope * recipe.learning_rate)
+    largest_logit = 1 / 16
+    weight = 2.0 ** math.floor(math.log2(largest_logit / (n_features * feature_per_weight)) / 2)
+    features = np.full((n_rows, n_features), weight * feature_per_weight)
+    start = np.append(np.full(n_features, weight), 0)
+    problem = problem_of(features, np.ones(n_rows), start, recipe.dtype)
+    return Case("by-row", problem, recipe, first_steps=1, is_probe=True)

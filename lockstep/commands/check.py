@@ -22,6 +22,11 @@ from lockstep.tables.dataset import Dataset
 from lockstep_spec import InputError, Problem, Train
 from lockstep_spec.recipe import require_choice
 
+MAY_BE_BY_ROW = (
+    "A loop that subtracts each row's share straight from the weights can round that much, but a "
+    "trace cannot show that it does: sum the gradient first, or check the loop as a function."
+)
+
 
 def check(
     port: PathLike | Train,
@@ -81,7 +86,7 @@ def check(
         named = (
             (f"port-{t.case.name}" if whole[1:] else "port", t.case, t.recording) for t in whole
         )
-        save_runs(save, named, result.judged_as, settings, data, dataset, inputs)
+        save_runs(save, named, result.judged_as, settings, data, dataset, inputs, whole[0].by_row)
     return deliver(result, report)
 
 
@@ -128,8 +133,12 @@ def _judge_trace(
     if case.first_steps:
         trace = replace(trace, extra_steps=0)
     asked = options.training
-    audits = audit_all([Trial(case, trace)], asked.dtype)
+    audits = audit_all([Trial(case, trace, by_row=bool(saved and saved.by_row))], asked.dtype)
     finding = sum_up(audits).with_evidence(diagnoses=explain(audits))
+    if finding.fault_in == "update" and case.recipe.optimizer != "adam" and not saved:
+        lenient = sum_up(audit_all([Trial(case, trace, by_row=True)], asked.dtype))
+        if lenient.verdict != "mismatch" and not finding.diagnoses:
+            finding = replace(finding, message=f"{finding.message} {MAY_BE_BY_ROW}")
     if finding.verdict == "mismatch" and not saved and None in (asked.lr, asked.epochs):
         message = (
             f"{finding.message} The trace was taken for a run at --lr "

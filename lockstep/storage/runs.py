@@ -28,6 +28,8 @@ class SavedRun:
     data: Path | Problem | None
     """The file that the run read, or a built-in case's own numbers. None for data in memory."""
     fingerprint: str | None
+    by_row: bool
+    """Whether the port was shown to subtract each row's share straight from the weights."""
 
     def require_same(self, dataset: Dataset) -> None:
         if isinstance(self.data, Problem):  # stored in the run's own dtype
@@ -51,6 +53,7 @@ def save_runs(
     data: object,
     dataset: Dataset | None,
     inputs: list[object],
+    by_row: bool = False,
 ) -> None:
     """Write NAME.csv and NAME.json for each run. Without a dataset, the case is a built-in one."""
     reading = options.columns.given() | options.reading.given()
@@ -66,6 +69,7 @@ def save_runs(
         content = {
             "recipe": {k: v for k, v in recipe.items() if k not in ("device", "mode")},
             "start": {"weights": case.start[:-1].tolist(), "bias": case.start[-1]},
+            "by_row": by_row,
             "reading": reading,
             "data": source
             or {"features": problem.features.tolist(), "labels": problem.labels.tolist()},
@@ -132,11 +136,12 @@ def find_saved(trace: Path) -> SavedRun | None:
         options = content["recipe"] | content["reading"]
         options |= {"init_weights": start["weights"], "init_bias": start["bias"]}
         Options.of(options)
+        by_row = bool(content.get("by_row"))
         if "features" in data:
             own = Problem(np.array(data["features"], float), np.array(data["labels"], float))
-            return SavedRun(options, own, None)
+            return SavedRun(options, own, None, by_row)
         file = data["path"] and Path(os.path.normpath(trace.resolve().parent / data["path"]))
-        return SavedRun(options, file, data["fingerprint"])
+        return SavedRun(options, file, data["fingerprint"], by_row)
 
 
 def _is_foreign(path: Path) -> bool:

@@ -3,13 +3,13 @@
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 
-from lockstep.cases import Case, probes, suite_like
+from lockstep.cases import Case, by_row_probe, probes, suite_like
 from lockstep.checking.comparison import Comparison
 from lockstep.checking.judge import judge
 from lockstep.checking.logistic.audit import audit
 from lockstep.checking.logistic.replay import Trial
 from lockstep.checking.precision import held_in
-from lockstep.recording.formats import DTYPES, FLOAT32, FLOAT64
+from lockstep.recording.formats import DTYPES, FLOAT32, FLOAT64, Format
 from lockstep.recording.recorder import Plan
 from lockstep.recording.values import Recording
 from lockstep.results import Diagnosis, Finding, most_telling
@@ -29,18 +29,35 @@ def observe(side: Side, case: Case) -> Recording:
 
 
 def audit_all(trials: Collection[Trial], dtype: str | None) -> Audits:
-    """Without a dtype, runs are judged as float32 if their values show that format or less."""
-    single = dtype is None and held_in(trial.recording for trial in trials) != FLOAT64
-    format = DTYPES[dtype] if dtype else FLOAT32 if single else FLOAT64
+    format = _format(trials, dtype)
     return {trial: audit(trial, format) for trial in trials}
+
+
+def _format(trials: Collection[Trial], dtype: str | None) -> Format:
+    """Without a dtype, runs are judged as float32 if their values show that format or less."""
+    if dtype:
+        return DTYPES[dtype]
+    return FLOAT64 if held_in(trial.recording for trial in trials) == FLOAT64 else FLOAT32
 
 
 def examine(
     side: Side, cases: list[Case], dtype: str | None, earlier: Iterable[Trial] = ()
 ) -> Audits:
-    """Run cases until the worker is lost, if it is."""
+    """Run cases until the worker is lost, if it is. `earlier` runs are audited again with them."""
     trials = [Trial(case, observe(side, case)) for case in cases if case is cases[0] or side.alive]
-    return audit_all([*earlier, *trials], dtype)
+    before = list(earlier)
+    by_row = before[0].by_row if before else _subtracts_by_row(side, trials, dtype)
+    return audit_all([*before, *(replace(trial, by_row=by_row) for trial in trials)], dtype)
+
+
+def _subtracts_by_row(side: Side, trials: list[Trial], dtype: str | None) -> bool:
+    """Such a port rounds its weights once per row. Only one that is shown to gets that budget."""
+    first = trials[0]
+    if side.target is None or first.case.recipe.optimizer == "adam" or first.recording.error:
+        return False
+    probe = by_row_probe(first.case, 2 * _format(trials, dtype).unit)
+    after = observe(side, probe).parameters
+    return len(after) == 1 and bool((after[0, :-1] == probe.start[:-1]).all())
 
 
 def examine_with_probes(side: Side, case: Case, dtype: str | None) -> Audits:

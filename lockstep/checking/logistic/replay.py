@@ -33,6 +33,8 @@ class Trial:
     case: Case
     recording: Recording
     """The steps that the recipe has."""
+    by_row: bool = False
+    """Whether the candidate subtracts each row's share straight from the parameters."""
     _true_sums: dict[Format, Bounded] = field(default_factory=dict, init=False)
 
     @cached_property
@@ -54,6 +56,7 @@ class Trial:
         return Trial(
             replace(self.case, first_steps=OPENING_STEPS),
             replace(self.recording.until(OPENING_STEPS), extra_steps=0),
+            self.by_row,
         )
 
     def true_sums(self, format: Format) -> Bounded:
@@ -125,7 +128,10 @@ class Replay:
             if case.recipe.optimizer == "momentum":
                 # Written as θ + β·(θ − θ_before), momentum remembers the parameters' rounding.
                 largest = decayed(largest, MOMENTUM)
-            after = Bounded(after.value, after.error + UPDATE_OPERATIONS * unit * largest)
+            rounding = UPDATE_OPERATIONS * unit * largest
+            if trial.by_row:  # the update's own error bounds that of the way between the two ends
+                rounding = rounding + np.expm1(sizes * unit) * largest + update.error
+            after = Bounded(after.value, after.error + rounding)
 
             value, error = map(np.hstack, zip(self.losses(loss), after, strict=True))
             printed = 0 if trial.recording.rounding is None else trial.recording.rounding

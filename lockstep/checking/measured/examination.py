@@ -10,7 +10,9 @@ import numpy as np
 from lockstep.checking.comparison import Comparison
 from lockstep.checking.judge import NAMES_SHOWN, judge
 from lockstep.checking.measured import lengths
-from lockstep.checking.measured.budget import ROUNDING_MARGIN, Measurement
+from lockstep.checking.measured.budget import ROUNDING_MARGIN, compare
+from lockstep.checking.measured.floor import floor_of
+from lockstep.checking.measured.measurement import Measurement
 from lockstep.checking.measured.reference import WHOLE_STEPS, Reference
 from lockstep.checking.precision import held_in
 from lockstep.recording.formats import FLOAT32, FLOAT64, Format
@@ -65,7 +67,7 @@ def examine(port: Side | Recording, reference: Reference, dtype: str | None) -> 
         return Examination(reference, run, None, Finding(Inconclusive(), message))
 
     measurement = Measurement(reference, format, pins if len(run) else None, len(run))
-    comparison = _early_fault(measurement, free, run) or measurement.compare(run)
+    comparison = _early_fault(measurement, free, run) or compare(measurement, run)
     if pins:
         pins.remove()
     finding = judge(comparison)
@@ -99,7 +101,7 @@ def _first_random_step(free: Measurement, repeat: Recording) -> int | None:
     if not distances.any():
         return None
     row = int(np.argmax(distances.any(axis=1)))
-    loss, *tensors = distances[row] > ROUNDING_MARGIN * free.floor[1, row]
+    loss, *tensors = distances[row] > ROUNDING_MARGIN * floor_of(free).total[row]
     return row + 1 if loss or 2 * sum(tensors) > len(tensors) else None
 
 
@@ -108,7 +110,7 @@ def _early_fault(whole: Measurement, free: Measurement, port: Recording) -> Comp
     if min(whole.steps, len(free.sizes)) < LONG_RUN:
         return None
     distances = lengths.apart(free.base, port, steps=OPENING_STEPS).step
-    if (distances <= free.floor[0, :OPENING_STEPS]).all():
+    if (distances <= floor_of(free).step[:OPENING_STEPS]).all():
         return None
-    opening = replace(whole, steps=OPENING_STEPS).compare(port)
+    opening = compare(replace(whole, steps=OPENING_STEPS), port)
     return opening if (opening.shares[:, 1:] > 1).any() else None

@@ -13,6 +13,7 @@ from lockstep.recording.values import Recording
 from lockstep_spec import Array
 
 BLOCK_VALUES = 1 << 20  # read at a time, so that memory does not grow with the steps
+MOST_DECAY = 0.01  # of a tensor in one step: a rate of 0.1, times a strength of 0.1
 
 
 class Apart(NamedTuple):
@@ -45,7 +46,7 @@ def sizes(run: Recording) -> Array:
     return table
 
 
-def moves(run: Recording, start: Mapping[str, Array]) -> Array:
+def moves(run: Recording, start: Mapping[str, Array], net_of_decay: bool = False) -> Array:
     """How far each step went. Without a tensor's start, its second step stands for its first."""
     table = np.empty((len(run), len(run.spans)))
     last = np.full(run.table.shape[1], np.nan)
@@ -54,11 +55,20 @@ def moves(run: Recording, start: Mapping[str, Array]) -> Array:
             last[span] = sketch(start[tensor.name].astype(float))
     with np.errstate(all="ignore"):
         for rows in _blocks(run, len(run)):
-            table[rows] = _lengths(np.diff(run.table[rows], axis=0, prepend=last[None]), run)
-            last = run.table[rows][-1]
+            before = np.vstack([last, run.table[rows][:-1]])
+            updates, last = run.table[rows] - before, run.table[rows][-1]
+            for span in run.spans[1:] if net_of_decay else ():
+                updates[:, span] += _decay(before[:, span], updates[:, span])
+            table[rows] = _lengths(updates, run)
     table[:1] = np.where(np.isnan(table[:1]), table[:2][-1:], table[:1])
     table[:, 0] = 0  # a loss has no update
     return np.nan_to_num(table)
+
+
+def _decay(before: Array, updates: Array) -> Array:
+    """The part of each update that only shrinks the tensor. One number cannot show any."""
+    share = -(before * updates).sum(axis=1, keepdims=True) / (before**2).sum(axis=1, keepdims=True)
+    return np.where((before.shape[1] > 1) & (share > 0) & (share < MOST_DECAY), share, 0) * before
 
 
 def _blocks(run: Recording, steps: int) -> Iterator[slice]:

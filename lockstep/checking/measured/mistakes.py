@@ -13,8 +13,8 @@ import numpy as np
 from lockstep.checking import causes
 from lockstep.checking.judge import NAMES_SHOWN
 from lockstep.checking.measured import lengths
-from lockstep.checking.measured.budget import OWN_ROUNDING
 from lockstep.checking.measured.examination import Examination
+from lockstep.checking.measured.floor import OWN_ROUNDING
 from lockstep.checking.measured.suspect import CLEARLY_BETTER, Suspect, length
 from lockstep.checking.precision import held_in
 from lockstep.results import Diagnosis, Finding, listing

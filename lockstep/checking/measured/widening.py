@@ -16,7 +16,7 @@ from lockstep.running.side import Side
 from lockstep_spec import Array, Problem, WorkerError
 
 WEAK_POWER = 0.01
-"""A free run that would let a rate 1% off pass is worth running again."""
+"""A run that would let a rate 1% off pass is worth running again."""
 FLOAT32_CONSTANTS = 1e-3
 """Code that is written for float32 may round its constants to it, and Adam magnifies that.
 
@@ -27,7 +27,7 @@ So a smaller difference in an update is no fault here, and no finer power is cla
 def widened(port: Side, narrow: Examination) -> Examination | None:
     """The examination in float64, if the one as written is weak and this one shows more."""
     finding, reference = narrow.finding, narrow.reference
-    weak = not narrow.pinned and (finding.power or 0) > WEAK_POWER
+    weak = (finding.power or 0) > WEAK_POWER
     if narrow.comparison is None or narrow.comparison.doubt or reference.format != FLOAT32:
         return None
     if not (weak or (finding.verdict == "inconclusive" and finding.tensors)):

@@ -1,0 +1,62 @@
+"""Tensors whose gradient is zero but for rounding, such as a bias before a normalisation.
+
+How large that rounding is depends on the framework, and Adam turns it into whole steps. The proof
+is a shake: a nudge that is large enough to redraw every rounding, which no real gradient notices.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from lockstep.checking.measured import lengths
+from lockstep.checking.measured.floor import OWN_ROUNDING
+from lockstep.checking.measured.measurement import Measurement
+from lockstep.checking.power import RECENT_STEPS, recent_most
+from lockstep_spec import Array
+
+SHAKEN_STEPS = 16
+"""The proof must hold for these first steps too, since chaos later makes any tensor look so."""
+SHAKE_DIRECTION = 0
+ONLY_ROUNDING = 1.25
+"""A shake's jump over the update. It is √6 for pure rounding, and 1.25 where half is signal."""
+TERMS_ROUNDING = 16384
+"""Units of round-off on an ordinary update: what a sum over a batch of images was seen to keep."""
+MOST_OWN_ROUNDING = 1024
+"""Units on the tensor's own size, which that may not exceed whatever the other tensors do."""
+
+
+@dataclass(frozen=True)
+class Cancelling:
+    only_rounding: Array
+    """For each column: whether its updates, but for a decay, are shown to hold nothing else."""
+    allowance: Array
+    """Per step, for a parameter whose own size hides the reference's rounding, but not a port's."""
+
+
+def find_cancelling(measurement: Measurement) -> Cancelling:
+    steps, tensors = len(measurement.sizes), measurement.reference.plain.tensors
+    is_parameter = np.array([False, *(tensor.kind == "parameter" for tensor in tensors)])
+    net = lengths.moves(measurement.base, measurement.reference.start, net_of_decay=True)[:steps]
+    own = measurement.units * measurement.sizes
+
+    def shaken(steps: int) -> tuple[Array, Array]:
+        """Whether each tensor's updates may be rounding alone, and whether they plainly are."""
+        bits = int((2 * measurement.format.unit) ** -0.5)  # half of a number's digits
+        jumps = measurement.response(bits, SHAKE_DIRECTION, steps).jump.step
+        jump, path, hidden = (t[:steps].sum(axis=0) for t in (jumps, net, OWN_ROUNDING * own))
+        possibly = is_parameter & np.isfinite(jump) & (jump + hidden >= ONLY_ROUNDING * path)
+        return possibly, possibly & (jump - hidden > ONLY_ROUNDING * path)
+
+    possibly, plainly = shaken(min(steps, SHAKEN_STEPS))
+    if plainly.any() and steps > SHAKEN_STEPS:
+        plainly &= shaken(steps)[1]
+
+    allowance = np.zeros_like(net)
+    if (learning := is_parameter & ~possibly).any():
+        roots = np.sqrt([1, *(max(1, tensor.size) for tensor in tensors)])
+        per_element = recent_most(measurement.moves / roots, RECENT_STEPS)[:, learning]
+        ordinary = np.quantile(per_element, 0.5, axis=1, keepdims=True, method="lower") * roots
+        allowance = np.minimum(
+            TERMS_ROUNDING * measurement.units * ordinary, MOST_OWN_ROUNDING * own
+        )
+    return Cancelling(plainly, allowance * (possibly & (net <= allowance + OWN_ROUNDING * own)))
