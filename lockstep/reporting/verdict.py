@@ -27,7 +27,7 @@ PLACES = {
 METHODS = {
     "pinned": "The reference took each step from the port's parameters, so no rounding grew.",
     "free": "Both sides ran freely, so their rounding could grow from step to step.",
-    "widened": "Rounding grew too large in float32, so both sides ran again in float64.",
+    "widened": "float32 left too little power, so both sides ran again in float64.",
 }
 
 

@@ -42,7 +42,8 @@ def widened(port: Side, narrow: Examination) -> Examination | None:
         return None
     if held_in([again.port]) != FLOAT64 or not _shows_more(again, finding):
         return None
-    tensors = list(map(_with_no_finer_power, again.finding.tensors))
+    from_start = {tensor.name: tensor.power_from_start for tensor in finding.tensors}
+    tensors = [_as_claimed(own, from_start.get(own.name)) for own in again.finding.tensors]
     return replace(
         again, finding=replace(again.finding, tensors=tensors, judged_as=finding.judged_as)
     )
@@ -66,10 +67,15 @@ def _shows_more(wide: Examination, narrow: Finding) -> bool:
     return bool((is_large & (comparison.shares[row] > 1)).any())
 
 
-def _with_no_finer_power(tensor: TensorState) -> TensorState:
-    own = tensor.power, tensor.power_from_start
-    power, from_start = (least and max(least, FLOAT32_CONSTANTS) for least in own)
-    return replace(tensor, power=power, power_from_start=from_start)
+def _as_claimed(tensor: TensorState, from_start_as_written: float | None) -> TensorState:
+    if tensor.power is None or tensor.power_from_start is None:
+        return tensor
+    from_start = max(tensor.power_from_start, FLOAT32_CONSTANTS)
+    return replace(
+        tensor,
+        power=max(tensor.power, FLOAT32_CONSTANTS),
+        power_from_start=min(from_start, from_start_as_written or from_start),
+    )
 
 
 def _in_float64(problem: Problem) -> Problem:
