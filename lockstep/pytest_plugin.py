@@ -20,7 +20,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 @pytest.fixture
-def assert_parity(pytestconfig: pytest.Config) -> Callable[..., "Result"]:
+def assert_parity(
+    pytestconfig: pytest.Config, request: pytest.FixtureRequest
+) -> Callable[..., "Result"]:
     """Take the arguments of `lockstep.check`, and fail the test unless the verdict is `match`."""
 
     def check(port: Any, data: object = None, **options: Any) -> "Result":
@@ -30,6 +32,29 @@ def assert_parity(pytestconfig: pytest.Config) -> Callable[..., "Result"]:
         if result.verdict != "match":
             # pytest's one-line summary shows the first line, so the verdict goes there too.
             raise AssertionError(f"{', '.join([result.verdict, *result.causes])}\n\n{result}")
+        request.node.user_properties.append(("lockstep", _worth(result)))
         return result
 
     return check
+
+
+def _worth(match: "Result") -> str:
+    from lockstep.reporting.terminal import plain
+    from lockstep.reporting.verdict import tally, unjudged
+
+    left_out = "".join(f" Not judged: {text}" for text in unjudged(match))
+    return plain(f"power {match.power:.1e}. Tensors: {tally(match)}{left_out}").plain
+
+
+def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
+    """A test that passes shows no output, so say here what each match was worth."""
+    reports = terminalreporter.stats.get("passed", [])
+    lines = [
+        f"{report.nodeid}: {value}"
+        for report in reports
+        for name, value in report.user_properties
+        if name == "lockstep"
+    ]
+    if lines:
+        terminalreporter.section("lockstep")
+        terminalreporter.line("\n".join(lines))

@@ -9,6 +9,8 @@ import pytest
 from hypothesis import settings
 
 from lockstep.checking.logistic.examination import judge_port
+from lockstep.checking.measured.reference import Reference
+from lockstep.checking.measured.summing_up import judge_model
 from lockstep.running.launcher import launching
 from lockstep.running.targets import describe
 
@@ -60,6 +62,22 @@ def judged():
             return finding, finding.diagnoses
 
         yield judge
+
+
+@pytest.fixture(scope="session")
+def checked():
+    """The result of `check --reference`, with one pair of workers for all tests."""
+    with launching({}, {}, timeout=120) as launch:
+        sides = launch.port("port"), launch.port("reference")
+
+        def check(port, reference, problem, recipe):
+            own, known = (
+                replace(s, target=describe(f))
+                for s, f in zip(sides, (port, reference), strict=True)
+            )
+            return judge_model(own, Reference.of(known, problem, recipe, None), None)[0]
+
+        yield check
 
 
 @pytest.fixture(scope="session")

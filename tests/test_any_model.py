@@ -1,7 +1,9 @@
 """Ports of other models, against the user's own reference. A NumPy network keeps these quick."""
 
+import warnings
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 from types import SimpleNamespace
 
 import numpy as np
@@ -60,6 +62,7 @@ def network(problem, recipe, fault=None):
         loss = {
             "late": forward()[2],
             "half": loss / 2,
+            "logged": loss + 0.01,
             "halved": loss / 2,
             "sum": loss * len(x),
         }.get(fault, loss)
@@ -93,8 +96,8 @@ def test_correct_port(fault, dtype):
         ("sign", {}, 1, ["gradient-sign"]),
         ("sum", {"lr": 0.001}, 1, ["sum-not-mean", "learning-rate"]),
         ("frozen", {}, 1, ["frozen-parameter"]),
-        ("decay", {}, 1, ["l2-strength"]),
-        ("decay", {"optimizer": "adam"}, 1, ["decoupled-decay"]),
+        ("decay", {}, 1, ["decay-strength"]),
+        ("decay", {"optimizer": "adam"}, 1, ["decay-strength"]),
         ("stale", {"optimizer": "momentum"}, 2, ["stale-gradient"]),
         ("stale", {"optimizer": "adam"}, 2, ["stale-gradient"]),
         ("late", {}, 1, ["loss-after-update"]),
@@ -105,6 +108,7 @@ def test_correct_port(fault, dtype):
         ("turn-square", {}, 1, ["transposed-parameter"]),
         ("used-transposed", {}, 1, ["transposed-parameter"]),
         ("single", {"dtype": "float64"}, 1, ["lower-precision"]),
+        ("logged", {}, 1, ["loss-logging"]),
         ("forward", {}, 1, []),
         ("late-fault", {}, 6, []),
     ],
@@ -121,6 +125,7 @@ def test_fault(fault, options, step, causes):
 
 def test_a_mismatch_says_where_the_fault_is():
     assert check("forward").fault_in == "forward pass"
+    assert check("logged").fault_in == check("half").fault_in == "logging"
     result = check("late-fault")
     assert (result.fault_in, [(t.name, t.wrong) for t in result.tensors]) == (
         "update",
@@ -134,11 +139,99 @@ def test_a_random_reference_is_inconclusive():
     assert (result.verdict, "differs from itself" in result.message) == ("inconclusive", True)
 
 
-def test_steps_without_power_prove_nothing():
+def test_a_chaotic_run_is_judged_to_its_end_and_one_that_stays_put_shows_nothing():
     chaotic = check("spelling", lr=20, epochs=400)
-    assert chaotic.verdict == "match"
-    assert 1 < chaotic.agree_through_step == chaotic.power_through_step < 400
+    assert (chaotic.verdict, chaotic.method, chaotic.power_through_step) == ("match", "pinned", 400)
     assert check("rate", lr=1e-18).verdict == "inconclusive"
+
+
+def test_no_fix_turns_a_decoupled_decay_into_a_penalty():
+    (missing,) = check(None, reference="decay", optimizer="adam").diagnoses
+    assert (missing.id, missing.factor) == ("decay-strength", pytest.approx(-0.01))
+    assert "reference's weight decay" in missing.fix
+
+
+def test_an_unexplained_mismatch_rules_no_cause_out():
+    assert "Not every mistake could be tried" in str(check("late-fault"))
+
+
+def own_start(problem, recipe, scale=1.0, fault=None):
+    start = {name: scale * values for name, values in setup()[0].start.items()}
+    return network(replace(problem, start=start), recipe, fault)
+
+
+def test_a_reference_that_ignores_its_start_is_recognised(checked):
+    problem, recipe = setup()
+    blamed = checked(network, partial(own_start, scale=0.9), problem, recipe)
+    assert blamed.verdict == "inconclusive"
+    assert "ignores problem.start for hidden, out" in blamed.message
+    # With the same values of its own, its data still gives a tolerance. Whole numbers give none.
+    assert (
+        checked(partial(network, fault="spelling"), own_start, problem, recipe).verdict == "match"
+    )
+    tokens = replace(problem, features=problem.features.round())
+    deaf = checked(partial(network, fault="spelling"), own_start, tokens, recipe)
+    assert (deaf.verdict, "ignores problem.start" in deaf.message) == ("inconclusive", True)
+    assert checked(partial(network, fault="rate"), own_start, tokens, recipe).verdict == "mismatch"
+
+
+@pytest.mark.parametrize(
+    "option", [{"case": "example"}, {"categorical": "a"}, {"init_seed": 1}, {"sheet": "a"}], ids=str
+)
+def test_an_option_that_does_not_apply_is_an_error(option):
+    with pytest.raises(InputError, match="does not apply with --reference"):
+        check(None, **option)
+
+
+def test_a_mismatch_on_a_hundred_tensors_fits_on_a_screen_with_the_ports_warnings(checked):
+    def many(problem, recipe, rate=0.1, rename=""):
+        if rate != 0.1:
+            warnings.warn("Using a target size that is different", stacklevel=1)
+        warnings.warn("Both sides say this", stacklevel=1)
+        for step in range(1, 51):
+            yield 1.0, {rename + name: v * (1 - rate) ** step for name, v in problem.start.items()}
+
+    start = {f"encoder.layers.{i}.attention.weight": np.full(4, 1.0 + i) for i in range(100)}
+    job = Problem(np.zeros((1, 1)), np.zeros(1), start), Recipe()
+    result = checked(partial(many, rate=0.2), many, *job)
+    assert sum(tensor.wrong for tensor in result.tensors) == 100
+    assert [warning.partition(": ")[2] for warning in result.warnings] == [
+        "Using a target size that is different"
+    ]
+    assert "the port warned: " in str(result)
+    for shown in result, checked(partial(many, rename="model."), many, *job):
+        assert sum(len(line) // 100 + 1 for line in str(shown).splitlines()) <= 24
+
+
+def test_steps_stops_a_reference_that_never_ends_and_is_saved(tmp_path):
+    def endless(problem, recipe, fault=None):
+        return network(problem, replace(recipe, epochs=10**9), fault)
+
+    known, port = SimpleNamespace(train=endless, setup=setup), partial(endless, fault="late-fault")
+    assert lockstep.check(port, reference=known, steps=5, save=tmp_path).power_through_step == 5
+    assert lockstep.check(port, reference=known, steps=6).verdict == "mismatch"
+    assert lockstep.check(tmp_path / "port.csv", reference=known).power_through_step == 5
+
+
+@pytest.mark.parametrize(
+    ("steps", "verdict"), [(0, "mismatch"), (11, "mismatch"), (13, "mismatch"), (12, "match")]
+)
+def test_a_port_must_end_where_the_reference_does(checked, steps, verdict):
+    def port(problem, recipe):
+        return islice(network(problem, replace(recipe, epochs=20)), steps)
+
+    assert checked(port, network, *setup()).verdict == verdict
+
+
+def test_a_wrong_step_outranks_a_later_error_and_agreement_does_not(checked):
+    def failing(problem, recipe, fault):
+        yield from islice(network(problem, recipe, fault), 8)
+        raise KeyError("oops")
+
+    assert (
+        checked(partial(failing, fault="late-fault"), network, *setup()).first_divergence.step == 6
+    )
+    assert checked(partial(failing, fault=None), network, *setup()).verdict == "error"
 
 
 def test_last_bit_randomness_joins_the_spread():

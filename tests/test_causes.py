@@ -138,6 +138,8 @@ def test_every_cause_has_a_port_that_shows_it():
         "frozen-parameter",
         "transposed-parameter",
         "loss-scale",
+        "loss-logging",
+        "decay-strength",
     }  # see test_any_model
 
 

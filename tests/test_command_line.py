@@ -100,6 +100,16 @@ def test_bad_input(run, write, content, options, said):
     assert said in done.stderr
 
 
+@pytest.mark.parametrize(
+    "line",
+    ["compare --target y", "check port.py --sheet a", "check trace.csv --case wide"],
+)
+def test_an_option_that_does_not_apply_is_an_error(run, write, line):
+    write("port.py", "")
+    done = run(*line.split())
+    assert (done.returncode, f"{line.split()[-2]} does not apply" in done.stderr) == (2, True)
+
+
 def test_bad_input_as_json(run):
     assert run("check", "absent.py", "--json").json["verdict"] == "error"
 
@@ -148,4 +158,5 @@ def test_pytest_plugin(pytester):
     outcome = pytester.runpytest_subprocess()
     outcome.assert_outcomes(passed=1, failed=1)
     outcome.stdout.fnmatch_lines(["*mismatch at step 1*", "*cause: learning-rate*0.5 times*"])
+    outcome.stdout.fnmatch_lines(["*test_right: power *. Tensors: 2 of 2 judged. The weakest is *"])
     pytester.runpytest_subprocess("--lockstep-device", "gpu").assert_outcomes(failed=2)

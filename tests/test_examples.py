@@ -31,7 +31,7 @@ def test_model_pair(root, model):
         reference=root / f"examples/models/{model}_torch.py",
     )
     assert result.verdict == "match", result
-    assert result.power < 1e-3
+    assert result.power_from_start < 1e-3
 
 
 @pytest.mark.skipif(not shutil.which("cc"), reason="no C compiler")

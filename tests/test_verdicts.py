@@ -1,6 +1,7 @@
 """The harness can fail, and does not fail what is right."""
 
 from dataclasses import replace
+from functools import partial
 from itertools import chain, islice
 
 import numpy as np
@@ -11,9 +12,14 @@ from hypothesis import strategies as st
 import impl_numpy
 import lockstep
 from benchmarks import scoreboard, spellings
+from impl_numpy.optimizer import OPTIMIZERS
 from lockstep import Problem, Recipe
 from lockstep.cases import Case, example, generated
+from lockstep.checking.logistic.audit import audit
 from lockstep.checking.logistic.drift import end_to_end
+from lockstep.checking.logistic.replay import Trial
+from lockstep.recording.formats import FLOAT64
+from lockstep.recording.values import Recording, tensors_of
 from lockstep.results import Divergence
 
 
@@ -70,25 +76,116 @@ def test_a_rate_off_by_a_hundredth_of_a_percent_shows_despite_long_sums(judged, 
     case = Case("data", generated(100_000, 4, dtype), Recipe(0.1, 5, dtype, optimizer=optimizer))
     outcome, diagnoses = judged(lambda *job: spellings.rate_off(*job, 1e-4), [case])
     assert (outcome.verdict, outcome.first_divergence.step) == ("mismatch", 1)
-    assert all(cause.id == "learning-rate" for cause in diagnoses)
+    assert [(cause.id, cause.factor) for cause in diagnoses] == [("learning-rate", 1.0001)]
 
 
 @pytest.mark.parametrize("spelling", spellings.PORTS)
 def test_long_sums_whose_roundings_fall_one_way_raise_no_alarm(judged, spelling):
     outcome, _ = judged(spellings.PORTS[spelling], [scoreboard.long_sum(np.random.default_rng(3))])
     assert outcome.verdict == "match"
-    assert outcome.power < 1e-4
+    assert outcome.power_from_start < 1e-4
 
 
-@given(seed=st.integers(0, 10**6), sign=st.sampled_from([-1, 1]))
-def test_an_error_of_the_stated_power_is_caught(judged, seed, sign):
-    case = replace(scoreboard.draw(np.random.default_rng(seed), 200), name="alone")
+def slipping(problem, recipe, name, first, share):
+    """The reference, whose updates of one tensor are wrong by a share from a step on."""
+    parameters = {key: values.copy() for key, values in problem.start.items()}
+    sum_rows = impl_numpy.bind(problem, recipe)
+    updates = {
+        k: OPTIMIZERS[recipe.optimizer](v, recipe.learning_rate) for k, v in parameters.items()
+    }
+    for step, rows in enumerate(recipe.batches(len(problem.labels)), start=1):
+        sums = sum_rows(rows, *parameters.values())
+        loss, *gradients = impl_numpy.model.objective(
+            sums, len(rows), parameters["weights"], recipe.l2
+        )
+        before = parameters[name].copy()
+        for update, gradient in zip(updates.values(), gradients, strict=True):
+            update(gradient, step)
+        parameters[name] += (step >= first) * share * (parameters[name] - before)
+        yield loss, parameters
+
+
+@given(seed=st.integers(0, 10**6), sign=st.sampled_from([-1, 1]), late=st.booleans())
+def test_an_error_of_twice_a_tensors_power_is_caught_from_any_step(judged, seed, sign, late):
+    random = np.random.default_rng(seed)
+    case = replace(scoreboard.draw(random, 200), name="alone")
     outcome, _ = judged(impl_numpy.train, [case], case.recipe.dtype)
-    assert outcome.verdict != "mismatch"
-    if outcome.verdict == "match" and outcome.power < 1e-3:
-        off = sign * 1.5 * outcome.power  # the faulty run rounds in its own way
-        faulty, _ = judged(lambda *job: spellings.rate_off(*job, off), [case], case.recipe.dtype)
-        assert faulty.verdict == "mismatch"
+    if outcome.verdict == "inconclusive":  # then it is right that a gross error passes
+        gross = partial(spellings.rate_off, by=0.1)
+        assert judged(gross, [case], case.recipe.dtype)[0].verdict == "inconclusive"
+        return
+    assert outcome.verdict == "match"
+    for tensor in (tensor for tensor in outcome.tensors if tensor.power):
+        last = (tensor.still_from or case.steps + 1) - 1
+        step = last if late else random.integers(1, last + 1)
+        for first, power in (step, tensor.power), (1, tensor.power_from_start):
+            port = partial(slipping, name=tensor.name, first=first, share=2 * sign * power)
+            assert judged(port, [case], case.recipe.dtype)[0].verdict == "mismatch"
+
+
+def test_the_power_that_probes_win_back_holds_to_the_last_step(judged):
+    case = Case("data", generated(100_000, 4, "float32"), Recipe(0.1, 30, "float32"))
+    outcome, _ = judged(impl_numpy.train, [case])
+    assert outcome.power < 1e-3
+    port = partial(slipping, name=outcome.tensors[0].name, first=30, share=2 * outcome.power)
+    assert judged(port, [case])[0].first_divergence.step == 30
+
+
+def test_a_run_that_has_converged_is_judged_on_staying_still():
+    result = lockstep.compare(generated(200, 2, "float64"), backends="numpy", lr=2, epochs=1000)
+    assert result.verdict == "match"
+    assert [1 < tensor.still_from < 1000 for tensor in result.tensors] == [True, True]
+    assert result.power_from_start < 1e-11
+
+
+def by_row(problem, recipe, share=0.0, order=1):
+    """Subtracts each row's share straight from the parameters."""
+    weights, bias = (values.copy() for values in problem.start.values())
+    for rows in recipe.batches(len(problem.labels)):
+        x, rate = problem.features[rows], recipe.learning_rate * (1 + share)
+        losses, slopes = impl_numpy.model.cross_entropy(x @ weights + bias, problem.labels[rows])
+        for features, slope in zip(x[::order], slopes[::order], strict=True):
+            weights -= rate * slope * features / len(rows)
+            bias -= rate * slope / len(rows)
+        yield losses.mean(), {"weights": weights, "bias": bias}
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+def test_subtracting_row_by_row_matches_with_the_power_that_it_has(tmp_path, dtype, order):
+    job = generated(3000, 3, dtype), {"dtype": dtype, "init_seed": 1, "lr": 0.01}
+    for data, options in job, (None, {"dtype": dtype}):
+        port, usual = (
+            partial(by_row, order=order),
+            lockstep.check(impl_numpy.train, data, **options),
+        )
+        result = lockstep.check(port, data, save=tmp_path, **options)
+        assert (result.verdict, result.power > usual.power) == ("match", True)
+        faulty = partial(port, share=2 * result.power)
+        assert lockstep.check(faulty, data, **options).verdict == "mismatch"
+    assert lockstep.check(tmp_path / "port.csv", job[0]).verdict == "match"
+
+
+def test_float32_weights_beside_a_python_float_are_judged_as_float32():
+    def mixed(problem, recipe):
+        x, y = problem.features.astype("float32"), problem.labels.astype("float32")
+        weights, bias = problem.start["weights"].astype("float32"), float(problem.start["bias"])
+        for _ in range(recipe.epochs):
+            losses, slopes = impl_numpy.model.cross_entropy(x @ weights + bias, y)
+            weights = weights - recipe.learning_rate * x.T @ slopes / len(y)
+            bias -= recipe.learning_rate * float(slopes.mean())
+            yield losses.mean(), {"weights": weights.tolist(), "bias": bias}
+
+    result = lockstep.check(mixed)
+    assert (result.verdict, result.judged_as, result.power > 1e-7) == ("match", "float32", True)
+
+
+def test_steps_ends_the_judged_run(tmp_path):
+    port = tampered(lambda loss, values: (loss + 1e-6, values), 7)
+    result = lockstep.check(port, case="example", steps=6, save=tmp_path)
+    assert (result.verdict, result.power_through_step) == ("match", 6)
+    assert lockstep.check(tmp_path / "port.csv").verdict == "match"
+    assert lockstep.check(port, case="example", steps=7).fault_in == "logging"
 
 
 def test_mismatch_gives_both_values_and_the_budget():
@@ -119,13 +216,11 @@ def test_amplified_rounding_is_still_a_match():
 
 def test_end_to_end_gate_fails_on_its_own():
     run, case = lockstep.compare(backends="numpy").runs["numpy"], example(Recipe())
-    moved = replace(
-        run, name="moved", parameters=run.parameters + 1e-9 * (np.arange(20) == 2)[:, None]
-    )
-    assert end_to_end(case, run, run, 2 * run.budgets).first_divergence is None
-    assert end_to_end(case, run, moved, 2 * run.budgets).first_divergence == Divergence(
-        3, "weights"
-    )
+    recording = Recording(tensors_of(case.shapes), np.column_stack([run.losses, run.parameters]))
+    audits = [audit(Trial(case, recording), FLOAT64)] * 2
+    moved = replace(run, parameters=run.parameters + 1e-9 * (np.arange(20) == 2)[:, None])
+    assert end_to_end(case, run, run, audits).first_divergence is None
+    assert end_to_end(case, run, moved, audits).first_divergence == Divergence(3, "weights")
 
 
 def test_dtype_is_read_from_the_values():
@@ -166,4 +261,10 @@ def test_scoreboard_slice():
     score = scoreboard.run(seed=1, n_correct=50, n_faulty=70, most_rows=3000, frameworks=False)
     assert score.rejected["correct"]["Lockstep"] == score.rejected["long sum"]["Lockstep"] == 0
     assert score.rejected["faulty"]["Lockstep"] == score.runs["faulty"] > 40
-    assert score.runs["misnamed"] == 0
+    assert (score.runs["correct"], score.runs["long sum"]) == (49, 1)
+    assert [score.runs[kind] for kind in ("misnamed", "error")] == [0, 0]
+    assert (
+        score.surprises[0] == "inconclusive: correct run 23, numpy"
+    )  # one row, at which the loss is flat
+    assert score.runs["inconclusive"] == 1
+    assert score.runs["named data"] >= 0.9 * score.runs["catalogued data"] > 30

@@ -22,6 +22,8 @@ class Gap(NamedTuple):
 
     distance: Array
     budget: Array
+    movement: Array
+    """What an update that is wrong by its whole size would add to the distance."""
 
     def shares(self) -> Array:
         """The share of its budget that each distance uses. It is wrong above 1."""
@@ -43,21 +45,19 @@ class Comparison:
     """Each quantity's columns."""
     step: Gap
     """Of each step's loss and update, taken alone."""
-    movement: Array
-    """The size of each right update."""
     still_budget: Array
     """A budget up to this says that a tensor stays still, even if it is too wide for its update."""
     expected: Array
     """The right values of the port's first columns, as far as those hold plain values."""
-    total: Gap | None = None
-    """Of all updates so far, where a fault that hides in each step's rounding adds up."""
+    other_views: list[Gap] = field(default_factory=list)
+    """Of several updates together, where a fault shows that one step's budget would allow."""
     unjudged: Mapping[str, str] = field(default_factory=dict)
     """Tensors that cannot be judged, each with the reason. Some may have no columns."""
     doubt: str = ""
     """Why agreement in these tables would not be enough, such as that they end early."""
 
     def __len__(self) -> int:
-        return len(self.movement)
+        return len(self.step.distance)
 
     @property
     def tensors(self) -> list[Quantity]:
@@ -65,7 +65,7 @@ class Comparison:
 
     @property
     def gaps(self) -> list[Gap]:
-        return [self.step, self.total] if self.total else [self.step]
+        return [self.step, *self.other_views]
 
     @cached_property
     def shares(self) -> Array:
@@ -78,7 +78,7 @@ class Comparison:
     def worst_entry(self, row: int, quantity: int) -> tuple[int, float, float]:
         """The column in which a quantity uses most of its budget, with that distance and budget."""
         span = self.spans[quantity]
-        parts = [Gap(gap.distance[row, span], gap.budget[row, span]) for gap in self.gaps]
+        parts = [Gap(*(table[row, span] for table in gap)) for gap in self.gaps]
         worst = max(parts, key=lambda part: part.shares().max())
         at = int(np.argmax(worst.shares()))
         return span.start + at, float(worst.distance[at]), float(worst.budget[at])

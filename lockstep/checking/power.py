@@ -45,10 +45,11 @@ class Power:
         shape = max(map(len, comparisons)), len(comparisons[0].tensors)
         least, held = np.full(shape, np.inf), np.zeros(shape, bool)
         for own in comparisons:
-            (distance, budget), steps = own.step, slice(len(own))
+            (_, budget, movement), steps = own.step, slice(len(own))
             with np.errstate(all="ignore"):
-                errors = own.by_quantity(np.fmin, (budget + distance) / own.movement)
-            recent = GROSS_ERROR / 2 * recent_most(own.movement, RECENT_STEPS)
+                in_each = [(gap.budget + gap.distance) / gap.movement for gap in own.gaps]
+            errors = own.by_quantity(np.fmin, np.fmin.reduce(in_each))
+            recent = GROSS_ERROR / 2 * recent_most(movement, RECENT_STEPS)
             small = own.by_quantity(np.minimum, budget <= np.maximum(own.still_budget, recent))
             least[steps] = np.fmin(least[steps], errors[:, 1:])
             held[steps] |= small[:, 1:]

@@ -1,5 +1,6 @@
 """The summary of a verdict, as `compare` and `check` give one."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
 from textwrap import shorten
@@ -50,8 +51,8 @@ def summarise_verdict(result: Result) -> Summary:
             for p in result.pairs
         ]
         grids.append(Grid("End to end", header, rows))
-    if other_model and result.tensors:
-        grids.insert(0, _tensors(result))
+    if result.tensors:
+        grids.insert(0 if other_model else len(grids), _tensors(result))
     return Summary(_setting(result), grids, result.verdict, _headline(result), _statements(result))
 
 
@@ -100,20 +101,17 @@ def _statements(result: Result) -> list[tuple[str, str]]:
         said += _explanation(result)
     elif result.verdict == "inconclusive":
         said += _remedies(result)
-    for reason in dict.fromkeys(tensor.reason for tensor in result.tensors if tensor.reason):
-        names = listing((t.name for t in result.tensors if t.reason == reason), TENSORS_SHOWN)
-        said += [("not judged", f"{names} ({reason}).")] * (result.verdict != "mismatch")
+    if result.verdict != "mismatch":  # whose table says so, and has more pressing things to say
+        said += [("not judged", text) for text in unjudged(result)]
     return [*said, ("rerun", result.reproduce)] if result.reproduce else said
 
 
 def _strength(result: Result) -> list[tuple[str, str]]:
     """What a match is worth."""
     used, tensors = percent(result.tolerance_used), result.tensors
-    judged = sum(tensor.state == "right" for tensor in tensors)
-    weakest = max(tensors, key=lambda tensor: tensor.power or 0)
     said = [
         ("", f"Every step is within its rounding budget, and uses at most {used} of it."),
-        ("tensors", f"{judged:,} of {len(tensors):,} judged. The weakest is {weakest.name}."),
+        ("tensors", tally(result)),
         (
             "power",
             f"Updates wrong by {result.power:.1e} of their size would have been caught from any "
@@ -128,6 +126,18 @@ def _strength(result: Result) -> list[tuple[str, str]]:
         after = "After that this recipe amplifies their rounding, though every step is right."
         said.append(("drift", f"The runs agree through step {agreed}. {after}"))
     return said
+
+
+def tally(match: Result) -> str:
+    judged = sum(tensor.state == "right" for tensor in match.tensors)
+    weakest = max(match.tensors, key=lambda tensor: tensor.power or 0)
+    return f"{judged:,} of {len(match.tensors):,} judged. The weakest is {weakest.name}."
+
+
+def unjudged(result: Result) -> Iterator[str]:
+    for reason in dict.fromkeys(tensor.reason for tensor in result.tensors if tensor.reason):
+        names = (tensor.name for tensor in result.tensors if tensor.reason == reason)
+        yield f"{listing(names, TENSORS_SHOWN)} ({reason})."
 
 
 def _still(tensor: TensorState) -> str:

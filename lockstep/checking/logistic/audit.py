@@ -15,9 +15,10 @@ def audit(trial: Trial, format: Format) -> Comparison:
     if len(run):
         expected = Replay.of(case.recipe, format).expect(trial)
     with np.errstate(all="ignore"):
-        gap = Gap(np.abs(run.table - expected.value), expected.error)
         before = np.column_stack([expected.value[:, 0], trial.before.value])  # a loss has no update
-        movement = np.abs(expected.value - before)
+        gap = Gap(
+            np.abs(run.table - expected.value), expected.error, np.abs(expected.value - before)
+        )
 
     steps, doubt = len(run), ""
     wrong = np.flatnonzero((gap.shares() > 1).any(axis=1))
@@ -27,7 +28,8 @@ def audit(trial: Trial, format: Format) -> Comparison:
             f"At step {steps + 1} the numbers outgrow {format.name}, in the reference too. Try a "
             "lower rate, or --standardize."
         )
-    gap, movement = Gap(gap.distance[:steps], gap.budget[:steps]), movement[:steps]
+    gap = Gap(*(table[:steps] for table in gap))
+    movement = gap.movement
 
     longest = np.maximum.accumulate(movement.max(axis=1, keepdims=True))
     still_budget = STILL_SHARE * np.broadcast_to(longest, movement.shape)
@@ -44,7 +46,6 @@ def audit(trial: Trial, format: Format) -> Comparison:
         quantities=[LOSS, *tensors_of(case.shapes)],
         spans=run.spans,
         step=gap,
-        movement=movement,
         still_budget=still_budget,
         expected=expected.value,
         unjudged={"bias": "its gradient is within the rounding of its sum"}

@@ -17,21 +17,22 @@ from lockstep.checking.measured.measurement import Measurement, Response
 from lockstep.checking.measured.reference import Reference
 from lockstep.checking.power import recent_most
 from lockstep.recording.values import LOSS, Recording
+from lockstep_spec import MOMENTUM, Array
 
 # The margins are empirical. The scoreboard in benchmarks/ shows how much of them is used.
 ROUNDING_MARGIN = 8
 """On the response to one last bit. A port rounds in every operation, and not only its inputs."""
-FAR_BITS = 32, 512
+FAR_BITS = 64, 512
 """A port's rounding may cross a ReLU's kink or a tie. Far nudges, within these sizes, do too."""
 FAR_DIRECTIONS = 3
-"""Each misses the port's kink about once in 32 times."""
+"""Each misses the port's kink about once in 30 times."""
 JUMP_MARGIN = 2
 """On what far nudges leave when their smooth parts cancel. That already holds the port's jump."""
 ROWS_PER_BIT = 2
 """Equal terms that are added in order all round one way, which is worth a last bit per so many."""
 ROUNDING_STEPS = 16
 """A small tensor's response is small at some steps by chance, so the largest of so many counts."""
-JUMP_STEPS = 3
+JUMP_STEPS = 2
 """The same for jumps, which have more runs to be taken from and cost more power."""
 
 ONLY_ROUNDING = "its gradient is nothing but rounding"
@@ -48,11 +49,12 @@ def compare(measurement: Measurement, port: Recording) -> Comparison:
     far = [measurement.response(bits, 1 + direction) for direction in range(FAR_DIRECTIONS)]
     cancelling, floor = find_cancelling(measurement), floor_of(measurement)
     spread = _spread(measurement, near, far, bits)
-    step = spread.step + floor.step + cancelling.allowance
-    total = spread.total + floor.total + np.cumsum(cancelling.allowance, axis=0)
+    allowance = cancelling.allowance
+    extra = Apart(allowance, np.cumsum(allowance, axis=0), (1 + MOMENTUM) * allowance)
+    budgets = Apart(*np.sum([spread, floor, extra], axis=0))
 
     unresponsive = 0 if reference.start else _steps_without_response([near, *far])
-    for budget in step, total:
+    for budget in budgets:
         budget[:, cancelling.only_rounding] = np.inf
         budget[:unresponsive, 1:] = budget[1:unresponsive] = np.inf  # the first loss has its floor
     names = zip(reference.plain.shapes, cancelling.only_rounding[1:], strict=True)
@@ -63,16 +65,19 @@ def compare(measurement: Measurement, port: Recording) -> Comparison:
 
     distances = lengths.apart(measurement.base, port, steps=steps)
     own_rounding = measurement.units * measurement.sizes + measurement.format.tiny
-    still_budget = STILL_SHARE * np.maximum.accumulate(moves) + STILL_ROUNDINGS * own_rounding
+    still_budget = STILL_SHARE * np.maximum.accumulate(moves.whole) + STILL_ROUNDINGS * own_rounding
     return Comparison(
         port=port,
         expected_steps=len(reference.plain),
         format=measurement.format,
         quantities=[LOSS, *reference.plain.tensors],
-        spans=[slice(column, column + 1) for column in range(moves.shape[1])],
-        step=Gap(distances.step, step),
-        total=Gap(distances.total, total),
-        movement=moves,
+        spans=[slice(column, column + 1) for column in range(len(measurement.units))],
+        step=Gap(distances.step, budgets.step, moves.whole),
+        other_views=[
+            Gap(distances.total, budgets.total, 0 * moves.whole),
+            # At the step where a fault begins, the whole update counts in this view.
+            Gap(distances.fresh, budgets.fresh, np.minimum(moves.fresh, moves.whole)),
+        ],
         still_budget=still_budget + cancelling.allowance,
         expected=measurement.base.losses[:, None],
         unjudged=unjudged,
@@ -92,11 +97,14 @@ def _spread(measurement: Measurement, near: Response, far: list[Response], bits:
     per_bit = np.max([own.smooth for own in far], axis=0) / bits
     rounding = Apart(*np.maximum(ROUNDING_MARGIN * np.array(near.smooth), long_sums * per_bit))
     jumps = Apart(*JUMP_MARGIN * np.max([own.jump for own in (near, *far)], axis=0))
-    step, total = np.maximum.accumulate(np.maximum(rounding, jumps), axis=1)
-    if measurement.pins:  # unlike runs that have parted, pinned ones come together again
-        recent = recent_most(rounding.step, ROUNDING_STEPS), recent_most(jumps.step, JUMP_STEPS)
-        step = np.maximum(*recent)
-    return Apart(step, total)
+    ever = Apart(*np.maximum.accumulate(np.maximum(rounding, jumps), axis=1))
+    if not measurement.pins:  # runs that have parted once stay apart
+        return ever
+
+    def lately(rounding: Array, jumps: Array) -> Array:
+        return np.maximum(recent_most(rounding, ROUNDING_STEPS), recent_most(jumps, JUMP_STEPS))
+
+    return Apart(lately(rounding.step, jumps.step), ever.total, lately(rounding.fresh, jumps.fresh))
 
 
 def _steps_without_response(responses: list[Response]) -> int:

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lockstep.checking.measured import lengths
 from lockstep.checking.measured.floor import OWN_ROUNDING
 from lockstep.checking.measured.measurement import Measurement
 from lockstep.checking.power import RECENT_STEPS, recent_most
@@ -36,7 +35,7 @@ class Cancelling:
 def find_cancelling(measurement: Measurement) -> Cancelling:
     steps, tensors = len(measurement.sizes), measurement.reference.plain.tensors
     is_parameter = np.array([False, *(tensor.kind == "parameter" for tensor in tensors)])
-    net = lengths.moves(measurement.base, measurement.reference.start, net_of_decay=True)[:steps]
+    net = measurement.moves.net_of_decay
     own = measurement.units * measurement.sizes
 
     def shaken(steps: int) -> tuple[Array, Array]:
@@ -54,7 +53,7 @@ def find_cancelling(measurement: Measurement) -> Cancelling:
     allowance = np.zeros_like(net)
     if (learning := is_parameter & ~possibly).any():
         roots = np.sqrt([1, *(max(1, tensor.size) for tensor in tensors)])
-        per_element = recent_most(measurement.moves / roots, RECENT_STEPS)[:, learning]
+        per_element = recent_most(measurement.moves.whole / roots, RECENT_STEPS)[:, learning]
         ordinary = np.quantile(per_element, 0.5, axis=1, keepdims=True, method="lower") * roots
         allowance = np.minimum(
             TERMS_ROUNDING * measurement.units * ordinary, MOST_OWN_ROUNDING * own

@@ -5,6 +5,7 @@ import numpy as np
 from lockstep.checking.measured.lengths import Apart
 from lockstep.checking.measured.measurement import Measurement
 from lockstep.checking.power import RECENT_STEPS, recent_most
+from lockstep_spec import MOMENTUM
 
 OWN_ROUNDING = 4
 """Units of round-off on a tensor's own size, per step: a decay, the subtraction, two to spare."""
@@ -17,7 +18,11 @@ CONSTANTS_ROUNDING = 512
 
 
 def floor_of(measurement: Measurement) -> Apart:
-    sizes, moves, rows = measurement.sizes, measurement.moves, measurement.reference.batch_rows
+    sizes, moves, rows = (
+        measurement.sizes,
+        measurement.moves.whole,
+        measurement.reference.batch_rows,
+    )
     with np.errstate(all="ignore"):
         own = np.maximum(sizes, moves)
         updates = max(CONSTANTS_ROUNDING, rows) * recent_most(moves, RECENT_STEPS)
@@ -27,4 +32,5 @@ def floor_of(measurement: Measurement) -> Apart:
         )
         # A loss is accurate in absolute terms, so it stays as coarse as it has ever been.
         step[:, 0] = total[:, 0] = (LOSS_ROUNDING + rows / 2) * np.maximum.accumulate(sizes[:, 0])
-    return Apart(*(measurement.units * table + measurement.format.tiny for table in (step, total)))
+    tables = step, total, (1 + MOMENTUM) * step
+    return Apart(*(measurement.units * table + measurement.format.tiny for table in tables))

@@ -3,14 +3,14 @@
 Every table has a row per step, and a column for the loss and for each tensor.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from lockstep.recording.sketch import sketch
 from lockstep.recording.values import Recording
-from lockstep_spec import Array
+from lockstep_spec import MOMENTUM, Array
 
 BLOCK_VALUES = 1 << 20  # read at a time, so that memory does not grow with the steps
 MOST_DECAY = 0.01  # of a tensor in one step: a rate of 0.1, times a strength of 0.1
@@ -22,20 +22,31 @@ class Apart(NamedTuple):
     step: Array
     """In that step's loss and update."""
     total: Array
-    """In all updates so far."""
+    """In all updates so far, where a fault that hides in each step's rounding adds up."""
+    fresh: Array
+    """In the update, less what momentum carries over from the last. A kink leaves no trail here."""
+
+
+class Moves(NamedTuple):
+    """How far each step went."""
+
+    whole: Array
+    net_of_decay: Array
+    fresh: Array
 
 
 def apart(base: Recording, *others: Recording, steps: int) -> Apart:
     """Of the others' differences from the base, added up."""
-    tables = np.full((2, steps, len(base.spans)), np.inf)
+
+    def differences(rows: slice) -> Array:
+        return np.sum([other.table[rows] - base.table[rows] for other in others], axis=0)
+
+    tables = np.full((len(Apart._fields), steps, len(base.spans)), np.inf)
     known = min(steps, len(base), *(len(o) * (o.spans == base.spans) for o in others))
-    last = np.zeros(base.table.shape[1])
     with np.errstate(all="ignore"):
-        for rows in _blocks(base, known):
-            total = np.sum([other.table[rows] - base.table[rows] for other in others], axis=0)
-            step, last = np.diff(total, axis=0, prepend=last[None]), total[-1]
-            step[:, 0] = total[:, 0]
-            tables[:, rows] = _lengths(step, base), _lengths(total, base)
+        for rows, total, step, fresh in _changes(base, known, differences, start=0):
+            step[:, 0] = fresh[:, 0] = total[:, 0]  # a loss has no update
+            tables[:, rows] = [_lengths(view, base) for view in (step, total, fresh)]
     return Apart(*np.where(np.isnan(tables), np.inf, tables))
 
 
@@ -46,23 +57,36 @@ def sizes(run: Recording) -> Array:
     return table
 
 
-def moves(run: Recording, start: Mapping[str, Array], net_of_decay: bool = False) -> Array:
-    """How far each step went. Without a tensor's start, its second step stands for its first."""
-    table = np.empty((len(run), len(run.spans)))
-    last = np.full(run.table.shape[1], np.nan)
+def moves(run: Recording, start: Mapping[str, Array]) -> Moves:
+    """Without a tensor's start, its second step stands for its first."""
+    tables = np.empty((len(Moves._fields), len(run), len(run.spans)))
+    first = np.full(run.table.shape[1], np.nan)
     for tensor, span in zip(run.tensors, run.spans[1:], strict=True):
         if tensor.name in start:
-            last[span] = sketch(start[tensor.name].astype(float))
+            first[span] = sketch(start[tensor.name].astype(float))
     with np.errstate(all="ignore"):
-        for rows in _blocks(run, len(run)):
-            before = np.vstack([last, run.table[rows][:-1]])
-            updates, last = run.table[rows] - before, run.table[rows][-1]
-            for span in run.spans[1:] if net_of_decay else ():
-                updates[:, span] += _decay(before[:, span], updates[:, span])
-            table[rows] = _lengths(updates, run)
-    table[:1] = np.where(np.isnan(table[:1]), table[:2][-1:], table[:1])
-    table[:, 0] = 0  # a loss has no update
-    return np.nan_to_num(table)
+        for rows, after, updates, fresh in _changes(run, len(run), run.table.__getitem__, first):
+            decay = [
+                _decay(after[:, span] - updates[:, span], updates[:, span]) for span in run.spans
+            ]
+            views = updates, updates + np.hstack(decay), fresh
+            tables[:, rows] = [_lengths(view, run) for view in views]
+    tables[:, :1] = np.where(np.isnan(tables[:, :1]), tables[:, :2][:, -1:], tables[:, :1])
+    tables[:, :, 0] = 0  # a loss has no update
+    return Moves(*np.nan_to_num(tables))
+
+
+def _changes(
+    run: Recording, steps: int, read: Callable[[slice], Array], start: Array | float
+) -> Iterator[tuple[slice, Array, Array, Array]]:
+    """Blocks of values, with each step's change, and that change less the last one's momentum."""
+    last, last_change = np.broadcast_to(start, run.table.shape[1]), np.zeros(run.table.shape[1])
+    for rows in _blocks(run, steps):
+        values = read(rows)
+        change = values - np.vstack([last, values[:-1]])
+        fresh = change - MOMENTUM * np.vstack([last_change, change[:-1]])
+        last, last_change = values[-1], change[-1].copy()
+        yield rows, values, change, fresh
 
 
 def _decay(before: Array, updates: Array) -> Array:

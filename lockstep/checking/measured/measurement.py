@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from lockstep.checking.measured import lengths
-from lockstep.checking.measured.lengths import Apart
+from lockstep.checking.measured.lengths import Apart, Moves
 from lockstep.checking.measured.reference import Reference
 from lockstep.recording.formats import Format
 from lockstep.recording.steering import Nudge, Pins, Steering
@@ -49,8 +49,8 @@ class Measurement:
         return sizes[np.logical_and.accumulate(np.isfinite(sizes).all(axis=1))]
 
     @cached_property
-    def moves(self) -> Array:
-        return lengths.moves(self.base, self.reference.start)[: len(self.sizes)]
+    def moves(self) -> Moves:
+        return lengths.moves(self.base.until(len(self.sizes)), self.reference.start)
 
     @cached_property
     def units(self) -> Array:

@@ -129,7 +129,7 @@ def _used_transposed(suspect: Suspect) -> Iterator[Diagnosis]:
 
 def _frozen(suspect: Suspect) -> Iterator[Diagnosis]:
     port, (_, names) = suspect.port, suspect.first_wrong
-    moves = lengths.moves(port, suspect.reference.start)[:, 1:]
+    moves = lengths.moves(port, suspect.reference.start).whole[:, 1:]
     # The first step also holds the rounding of the start, where that was cast.
     cast = OWN_ROUNDING * suspect.comparison.format.unit * lengths.sizes(port.until(1))[0, 1:]
     moved = dict(zip(port.shapes, (moves[0] > cast) | moves[1:].any(axis=0), strict=True))

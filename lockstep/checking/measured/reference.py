@@ -109,7 +109,7 @@ class Reference:
         """
         if len(self.plain) < WHOLE_STEPS:
             return []
-        moves = lengths.moves(self.plain, self.start)[:, 1:].T
+        moves = lengths.moves(self.plain, self.start).whole[:, 1:].T
         pairs = zip(self.plain.tensors, moves, strict=True)
         moving = [tensor for tensor, moved in pairs if moved.any() and tensor.kind != "counter"]
         if not moving:

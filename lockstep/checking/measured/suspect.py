@@ -46,7 +46,8 @@ class Suspect:
 
     @property
     def budgets(self) -> Array:
-        return self.comparison.gaps[-1].budget
+        """Of all updates so far."""
+        return self.comparison.other_views[0].budget
 
     def start(self, name: str) -> Array:
         """A tensor's start, flat. It is NaN if unknown, which no explanation then fits."""

@@ -9,6 +9,7 @@ import numpy as np
 
 from lockstep.checking.measured.examination import Examination, examine
 from lockstep.checking.measured.reference import Reference
+from lockstep.checking.power import Power
 from lockstep.checking.precision import held_in
 from lockstep.recording.formats import FLOAT32, FLOAT64
 from lockstep.results import Finding, TensorState
@@ -42,8 +43,10 @@ def widened(port: Side, narrow: Examination) -> Examination | None:
         return None
     if held_in([again.port]) != FLOAT64 or not _shows_more(again, finding):
         return None
-    from_start = {tensor.name: tensor.power_from_start for tensor in finding.tensors}
-    tensors = [_as_claimed(own, from_start.get(own.name)) for own in again.finding.tensors]
+    # A fault that is there from the first step shows in float32 too, where that is finer.
+    as_written = Power.of([narrow.comparison]).from_each_step[0].tolist()
+    from_start = dict(zip(reference.plain.shapes, as_written, strict=True))
+    tensors = [_as_claimed(own, from_start.get(own.name, np.nan)) for own in again.finding.tensors]
     return replace(
         again, finding=replace(again.finding, tensors=tensors, judged_as=finding.judged_as)
     )
@@ -62,19 +65,19 @@ def _shows_more(wide: Examination, narrow: Finding) -> bool:
     # If the first losses differ, some of the arithmetic has stayed in float32.
     if row >= len(comparison) or comparison.shares[0, 0] > 1:
         return False
-    sizes = np.append(np.abs(comparison.expected[row, 0]), comparison.movement[row, 1:])
+    sizes = np.append(np.abs(comparison.expected[row, 0]), comparison.step.movement[row, 1:])
     is_large = comparison.step.distance[row] > FLOAT32_CONSTANTS * sizes
     return bool((is_large & (comparison.shares[row] > 1)).any())
 
 
-def _as_claimed(tensor: TensorState, from_start_as_written: float | None) -> TensorState:
+def _as_claimed(tensor: TensorState, from_start_as_written: float) -> TensorState:
     if tensor.power is None or tensor.power_from_start is None:
         return tensor
     from_start = max(tensor.power_from_start, FLOAT32_CONSTANTS)
     return replace(
         tensor,
         power=max(tensor.power, FLOAT32_CONSTANTS),
-        power_from_start=min(from_start, from_start_as_written or from_start),
+        power_from_start=float(np.fmin(from_start, from_start_as_written)),
     )
 
 
