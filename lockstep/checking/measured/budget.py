@@ -4,17 +4,14 @@ Each tensor's budget comes from its own size, its own steps and its own response
 None of it depends on how far the port lies off, so the power that it gives holds for any fault.
 """
 
-import math
-
 import numpy as np
 
 from lockstep.checking.comparison import STILL_ROUNDINGS, STILL_SHARE, Comparison, Gap
 from lockstep.checking.measured import lengths
 from lockstep.checking.measured.cancelling import find_cancelling
-from lockstep.checking.measured.floor import floor_of
+from lockstep.checking.measured.floor import OWN_ROUNDING, floor_of, own_rounding
 from lockstep.checking.measured.lengths import Apart
 from lockstep.checking.measured.measurement import Measurement, Response
-from lockstep.checking.measured.reference import Reference
 from lockstep.checking.power import recent_most
 from lockstep.recording.values import LOSS, Recording
 from lockstep_spec import MOMENTUM, Array
@@ -22,8 +19,8 @@ from lockstep_spec import MOMENTUM, Array
 # The margins are empirical. The scoreboard in benchmarks/ shows how much of them is used.
 ROUNDING_MARGIN = 8
 """On the response to one last bit. A port rounds in every operation, and not only its inputs."""
-FAR_BITS = 64, 512
-"""A port's rounding may cross a ReLU's kink or a tie. Far nudges, within these sizes, do too."""
+FAR_BITS = 64
+"""A port's rounding may cross a ReLU's kink or a tie. Nudges of at least this size do too."""
 FAR_DIRECTIONS = 3
 """Each misses the port's kink about once in 30 times."""
 JUMP_MARGIN = 2
@@ -45,7 +42,8 @@ NO_RESPONSE = (
 
 def compare(measurement: Measurement, port: Recording) -> Comparison:
     reference, moves, steps = measurement.reference, measurement.moves, len(measurement.sizes)
-    near, bits = measurement.response(1, direction=0), _far_bits(reference)
+    bits = max(FAR_BITS, round(2 * reference.sum_rounding))
+    near = measurement.response(1, direction=0)
     far = [measurement.response(bits, 1 + direction) for direction in range(FAR_DIRECTIONS)]
     cancelling, floor = find_cancelling(measurement), floor_of(measurement)
     spread = _spread(measurement, near, far, bits)
@@ -64,8 +62,8 @@ def compare(measurement: Measurement, port: Recording) -> Comparison:
     )
 
     distances = lengths.apart(measurement.base, port, steps=steps)
-    own_rounding = measurement.units * measurement.sizes + measurement.format.tiny
-    still_budget = STILL_SHARE * np.maximum.accumulate(moves.whole) + STILL_ROUNDINGS * own_rounding
+    at_rest = STILL_ROUNDINGS / OWN_ROUNDING * own_rounding(measurement) + cancelling.still_budget
+    still_budget = STILL_SHARE * np.maximum.accumulate(moves.whole) + at_rest
     return Comparison(
         port=port,
         expected_steps=len(reference.plain),
@@ -78,18 +76,11 @@ def compare(measurement: Measurement, port: Recording) -> Comparison:
             # At the step where a fault begins, the whole update counts in this view.
             Gap(distances.fresh, budgets.fresh, np.minimum(moves.fresh, moves.whole)),
         ],
-        still_budget=still_budget + cancelling.allowance,
+        still_budget=still_budget,
         expected=measurement.base.losses[:, None],
         unjudged=unjudged,
         doubt=NO_RESPONSE if unresponsive else _why_cut_short(measurement),
     )
-
-
-def _far_bits(reference: Reference) -> int:
-    """A normalisation over images sums every pixel of a batch, and errs by the root of that."""
-    shape = np.shape(reference.problem.features)
-    terms = reference.batch_rows * (math.prod(shape[1:]) if shape[2:] else 1)
-    return int(np.clip(2 * math.sqrt(terms), *FAR_BITS))
 
 
 def _spread(measurement: Measurement, near: Response, far: list[Response], bits: int) -> Apart:

@@ -30,6 +30,8 @@ class Cancelling:
     """For each column: whether its updates, but for a decay, are shown to hold nothing else."""
     allowance: Array
     """Per step, for a parameter whose own size hides the reference's rounding, but not a port's."""
+    still_budget: Array
+    """Such a parameter stays still within this: the most allowance, and as much for its spread."""
 
 
 def find_cancelling(measurement: Measurement) -> Cancelling:
@@ -58,4 +60,5 @@ def find_cancelling(measurement: Measurement) -> Cancelling:
         allowance = np.minimum(
             TERMS_ROUNDING * measurement.units * ordinary, MOST_OWN_ROUNDING * own
         )
-    return Cancelling(plainly, allowance * (possibly & (net <= allowance + OWN_ROUNDING * own)))
+    unseen = possibly & (net <= allowance + OWN_ROUNDING * own)
+    return Cancelling(plainly, unseen * allowance, unseen * 2 * MOST_OWN_ROUNDING * own)

@@ -1,5 +1,6 @@
 """The user's reference, and what brief experiments show about it."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -17,6 +18,7 @@ from lockstep_spec import Array, Problem, Recipe, WorkerError
 
 MOST_STEPS = 1_000_000  # so that a reference that never ends is refused
 WHOLE_STEPS = 2  # the first update shows most mistakes, and the second those of kept state
+LONGEST_PLAIN_SUM = 1 << 16  # frameworks split longer ones among threads and blocks
 
 # A trial shift must stand out from the change that it makes to an update, yet keep a model finite.
 SHIFT_IN_STEPS = 4
@@ -61,6 +63,16 @@ class Reference:
     def batch_rows(self) -> int:
         rows = len(np.atleast_1d(self.problem.labels))
         return min(rows, self.recipe.batch_size or rows)
+
+    @property
+    def sum_rounding(self) -> float:
+        """The units of round-off that its longest sum typically loses: the root of its length.
+
+        On images that is a normalisation's, which runs over every pixel of a batch.
+        """
+        shape = np.shape(self.problem.features)
+        terms = self.batch_rows * (math.prod(shape[1:]) if shape[2:] else 1)
+        return math.sqrt(min(terms, LONGEST_PLAIN_SUM))
 
     @cached_property
     def offered_start(self) -> dict[str, Array]:
