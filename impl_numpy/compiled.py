@@ -14,7 +14,7 @@ import numpy as np
 from impl_numpy import kernel, model
 from lockstep_spec import Array, Rows, count, shards
 
-LEAST_PIECE_BYTES = 1 << 19
+LEAST_PIECE_BYTES = 1 << 19  # less work than this is not worth handing to a thread
 
 _threads = ThreadPoolExecutor(numba.config.NUMBA_NUM_THREADS)  # type: ignore[attr-defined]
 

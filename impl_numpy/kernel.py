@@ -20,8 +20,8 @@ from numba.extending import intrinsic, overload
 from lockstep_spec import Array
 
 ANY_ORDER = {"reassoc", "contract"}
-BLOCK_BYTES = 8 << 10
-PREFETCH_BYTES = 4096
+BLOCK_BYTES = 8 << 10  # two blocks stay in the first-level cache
+PREFETCH_BYTES = 4096  # one page ahead, where the processor's own prefetching stops
 MOST_BLOCK_ROWS = 256  # factors of at most 2 each, whose product must stay finite in float64
 
 

@@ -14,7 +14,7 @@ from tensorflow import Tensor
 from impl_tf import model
 from lockstep_spec import Rows, count, shards
 
-BLOCK_BYTES = 256 << 10
+BLOCK_BYTES = 256 << 10  # a block is read twice, so it should stay in the second-level cache
 THREADS = tf.config.threading.get_intra_op_parallelism_threads() or os.cpu_count() or 1
 
 _threads = ThreadPoolExecutor(THREADS)

@@ -15,8 +15,8 @@ from impl_torch import model
 from lockstep_spec import DeviceError
 
 WIDE = 24  # features
-BLOCK_BYTES = 256 << 10
-BLOCKS_PER_THREAD = 8
+BLOCK_BYTES = 256 << 10  # a block is read twice, so it should stay in the second-level cache
+BLOCKS_PER_THREAD = 8  # so that no thread waits long for the others
 
 
 def sums(features: Tensor, labels: Tensor, weights: Tensor, bias: Tensor, loss: str) -> model.Sums:

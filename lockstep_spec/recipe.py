@@ -25,8 +25,8 @@ MOMENTUM = 0.9
 ADAM_BETAS = (0.9, 0.999)
 ADAM_EPSILON = 1e-8
 
-MAX_SEED = 2**32 - 1
-MAX_WORKERS = 256
+MAX_SEED = 2**32 - 1  # the largest that NumPy's RandomState takes
+MAX_WORKERS = 256  # more processes than one machine has cores
 
 
 @dataclass(frozen=True)

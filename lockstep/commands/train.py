@@ -24,7 +24,9 @@ from lockstep.tables.dataset import Dataset, Parts
 from lockstep.tables.loading import read
 from lockstep_spec import Array, InputError, Problem, Recipe
 
-COMPILING_PAYS_FROM = 3e9  # rows × (features + 20) × passes; the 20 stands for a row's exp and log
+COMPILING_PAYS_FROM = 3e9  # rows × features × passes, which take about as long as compiling
+ROW_OVERHEAD = 20  # the features that a row's exp and log are worth
+NEWTON_PASSES = 8  # what a fit to convergence usually takes
 
 
 def train(
@@ -101,8 +103,8 @@ def _fit(dataset: Dataset, options: Options, engine: Engine) -> Fit:
             options.training.batch_size,
         )
     )
-    passes = recipe.epochs if follows_recipe else 8
-    work = n_rows * (len(names) + 20) * passes
+    passes = recipe.epochs if follows_recipe else NEWTON_PASSES
+    work = n_rows * (len(names) + ROW_OVERHEAD) * passes
     if options.training.mode is None and engine.side is None and work > COMPILING_PAYS_FROM:
         options = options.updated(mode="compiled")
     with np.errstate(all="ignore"):

@@ -15,15 +15,22 @@ from impl_numpy import model
 from lockstep.results import listing
 from lockstep_spec import Array, InputError
 
-MAX_FEATURES = 5000
-BLOCK_VALUES = 1 << 16
-SAMPLE_ROWS_PER_FEATURE = 1000
-MAX_ITERATIONS = 200
-MAX_HALVINGS = 50
+MAX_FEATURES = 5000  # their curvature takes 200 MB, and seconds to solve with
+BLOCK_VALUES = 1 << 16  # scaled at a time, so that the copy stays in cache
+SAMPLE_ROWS_PER_FEATURE = 1000  # such a sample's fit is a step or two from the whole one
+MAX_ITERATIONS = 200  # a fit takes about ten, and nearly separable data some dozens
+MAX_HALVINGS = 50  # after which a step is below the last bit
 TOLERANCES = {"float64": 1e-6, "float32": 1e-5}
 """The fit has converged when the next step would move no logit by this share of 1 + |z|."""
 FLAT = 1e-12  # a gain in mean log-likelihood that float64 can just resolve
 COLLINEAR = 1e-13  # of the largest eigenvalue of the features' correlations
+LEAST_BLOCK_ROWS = 512  # for a matrix product to run at full speed
+SPARE_FEATURES = 10  # so that a sample of narrow data is not tiny
+LEAST_STRIDE = 4  # a larger sample would save less than it costs
+STILL_MOVING = 1e-3  # of a logit: far above any tolerance
+ON_THE_BOUNDARY = 1e-9  # a logit this small is zero but for rounding
+INVOLVED = 1e-4  # a column's share in a collinear direction, far above rounding
+PULLING = 1e-3  # the same in a separating one, against the strongest column
 
 
 @dataclass(frozen=True)
@@ -68,7 +75,7 @@ class Surface:
         """Σ weight·x·xᵀ, with a 1 appended to each row x."""
         d = len(self.names)
         moments = np.zeros((d + 1, d + 1))
-        size = max(512, BLOCK_VALUES // d)
+        size = max(LEAST_BLOCK_ROWS, BLOCK_VALUES // d)
         for rows in (slice(first, first + size) for first in range(0, len(self.labels), size)):
             block = self.features[rows]
             roots = np.ones(len(block)) if weights is None else np.sqrt(weights[rows])
@@ -115,7 +122,7 @@ def minimise(surface: Surface, sums: Callable[[Array], Array], dtype: str) -> Op
         # that is left.
         if movement <= tolerance or last_movement <= movement <= np.sqrt(tolerance):
             return Optimum(parameters + step, curvature, True, losses)
-        if not surface.l2 and movement > 1e-3 and -gradient @ step < FLAT * surface.n_rows:
+        if not surface.l2 and movement > STILL_MOVING and -gradient @ step < FLAT * surface.n_rows:
             raise _separable(surface, step, "some rows")  # the logits run on, and gain nothing
         for halvings in range(MAX_HALVINGS):
             share = 0.5**halvings
@@ -127,7 +134,8 @@ def minimise(surface: Surface, sums: Callable[[Array], Array], dtype: str) -> Op
         parameters, logits = parameters + share * step, logits + share * change
         loss, gradient, last_movement = new_loss, new_gradient, movement
         if not (
-            surface.l2 or surface.largest(float(np.any(logits * (surface.labels - 0.5) <= 1e-9)))
+            surface.l2
+            or surface.largest(float(np.any(logits * (surface.labels - 0.5) <= ON_THE_BOUNDARY)))
         ):
             raise _separable(surface, parameters, "every row")
         curvature = surface.curvature(logits)
@@ -136,8 +144,8 @@ def minimise(surface: Surface, sums: Callable[[Array], Array], dtype: str) -> Op
 
 def _sample_optimum(surface: Surface) -> Array | None:
     """A start for tall data. Where a sample has a single optimum, so does the whole."""
-    stride = surface.n_rows // (SAMPLE_ROWS_PER_FEATURE * (len(surface.names) + 10))
-    if stride < 4:
+    stride = surface.n_rows // (SAMPLE_ROWS_PER_FEATURE * (len(surface.names) + SPARE_FEATURES))
+    if stride < LEAST_STRIDE:
         return None
     features, labels = surface.features[::stride].copy(), surface.labels[::stride].copy()
     n_rows = int(surface.total(np.array([len(labels)]))[0])
@@ -180,7 +188,7 @@ def _require_independent(surface: Surface) -> None:
     spread[spread == 0] = 1
     values, vectors = np.linalg.eigh(gram / np.outer(spread, spread))
     if (null := values <= COLLINEAR * max(1, values[-1])).any():
-        involved = np.hypot.reduce(vectors[:, null], axis=1) > 1e-4
+        involved = np.hypot.reduce(vectors[:, null], axis=1) > INVOLVED
         names = [name for name, is_in in zip(surface.names, involved, strict=True) if is_in]
         few_rows = " There are too few rows for so many features." * (surface.n_rows <= len(gram))
         raise InputError(
@@ -191,7 +199,7 @@ def _require_independent(surface: Surface) -> None:
 
 def _separable(surface: Surface, direction: Array, rows: str) -> InputError:
     pull = np.abs(direction[:-1]) * np.sqrt(np.diag(surface.gram)[:-1])
-    names = [surface.names[i] for i in np.argsort(-pull) if pull[i] > 1e-3 * pull.max()]
+    names = [surface.names[i] for i in np.argsort(-pull) if pull[i] > PULLING * pull.max()]
     return InputError(
         f"The data is separable: {listing(names)} can predict {rows} perfectly, so the "
         "coefficients grow without end and no maximum-likelihood fit exists. "

@@ -10,8 +10,8 @@ from lockstep.fitting.model import Model
 from lockstep.results import Shown, Understood, unlisted
 from lockstep_spec import Array, Recipe
 
-LOGIT_BINS = np.linspace(-20, 20, 4001)
-ROWS_WRITTEN_AT_ONCE = 1 << 18
+LOGIT_BINS = np.linspace(-20, 20, 4001)  # beyond ±20 a probability is 0 or 1 to eight digits
+ROWS_WRITTEN_AT_ONCE = 1 << 18  # a few megabytes of text
 
 
 @dataclass(frozen=True, kw_only=True)

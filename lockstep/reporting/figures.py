@@ -27,10 +27,10 @@ from lockstep.reporting.plots import (
 from lockstep.results import Benchmark, Result, Run
 from lockstep_spec import Array
 
-MOST_STEPS = 800
-MOST_FRAMES = 40
-MOST_COEFFICIENTS = 60
-NORMAL_95 = 1.959964
+MOST_STEPS = 800  # about one per pixel
+MOST_FRAMES = 40  # each holds a heat map, so more would swell the page
+MOST_COEFFICIENTS = 60  # two screens of them
+NORMAL_95 = 1.959964  # the standard errors that a 95% interval reaches to each side
 DIAGONAL = curve([0, 1], [0, 1], line={"color": GREY, "width": 1, "dash": "dash"}, hoverinfo="skip")
 
 

@@ -32,8 +32,8 @@ RUN_LINES: list[Json] = [
     {"color": INK, "width": 1.5, "dash": "dot"},
 ]
 
-MOST_POINTS = 1500
-GRID = 36
+MOST_POINTS = 1500  # more would hide each other
+GRID = 36  # cells along a heat map's side, which the browser smooths
 
 
 @dataclass(frozen=True)

@@ -16,8 +16,9 @@ from lockstep.reporting.words import (
 from lockstep.results import Result, Run, TensorState, listing
 
 LOSSES_SHOWN = 20  # the example's whole run
+END_LOSSES = 5  # at each end of a longer run
 TENSORS_SHOWN = 5  # in the terminal, where a mismatch should fit on one screen
-WARNINGS_SHOWN = 2
+WARNINGS_SHOWN = 2  # the first are usually the telling ones, and JSON has all
 WARNING_LENGTH = 300  # PyTorch's about broadcasting fits
 
 PLACES = {
@@ -191,7 +192,7 @@ def _losses(runs: dict[str, Run], wrong: int | None) -> Grid:
     ends = (
         range(1, steps + 1)
         if steps <= LOSSES_SHOWN
-        else [*range(1, 6), *range(steps - 4, steps + 1)]
+        else [*range(1, END_LOSSES + 1), *range(steps, steps - END_LOSSES, -1)]
     )
     rows, last = [], 0
     for step in sorted({*ends, *near} & set(range(1, steps + 1))):

@@ -9,7 +9,7 @@ import numpy as np
 
 from lockstep_spec import Array
 
-REPEATS = 5
+REPEATS = 5  # the quickest of so many is little disturbed by other work
 
 
 def seconds_to_read(features: Array) -> float:

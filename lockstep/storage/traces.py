@@ -10,6 +10,7 @@ import numpy as np
 from lockstep.options import Reading
 from lockstep.recording import sketch
 from lockstep.recording.values import Recording, tensors_of
+from lockstep.results import listing
 from lockstep.storage.files import PathLike, writing
 from lockstep_spec import Array, InputError
 
@@ -17,6 +18,7 @@ STEP_NAMES = ("step", "epoch", "iteration", "iter")
 WEIGHT_NAME = re.compile(r"w(?:eights?)?[_ \[]?(\d*)\]?")
 NOT_A_NUMBER = re.compile(r"[+\-]?nan(\(\w*\))?|na", re.IGNORECASE)  # as C, Windows and R print it
 DIGITS_SAMPLED = 500  # cells of a column: enough to meet one that ends in no zero
+ALL_DIGITS = 17  # what float64 needs, and what a column with no finite number is taken to keep
 
 
 def write_trace(path: PathLike, recording: Recording) -> None:
@@ -86,7 +88,7 @@ def _logistic_columns(headings: list[str]) -> list[int]:
     if len(loss) != 1 or len(bias) != 1 or not weights:
         raise InputError(
             "A trace needs a header with the columns loss, w1, w2, ... and b, but this has "
-            f"{', '.join(filter(None, headings[:12])) or 'no header'}."
+            f"{listing(filter(None, headings)) or 'no header'}."
         )
     return [*loss, *weights, *bias]
 
@@ -104,8 +106,8 @@ def _rounding(values: Array, samples: list[list[str]]) -> Array:
             Decimal(text) for text in texts if re.search(r"\d", text) and "n" not in text.lower()
         ]
         shapes = [number.as_tuple() for number in numbers]
-        decimals = max((-int(shape.exponent) for shape in shapes), default=17)
-        return decimals, max((len(shape.digits) for shape in shapes), default=17)
+        decimals = max((-int(shape.exponent) for shape in shapes), default=ALL_DIGITS)
+        return decimals, max((len(shape.digits) for shape in shapes), default=ALL_DIGITS)
 
     own = np.array([kept(texts) for texts in samples])
     varied = np.array([len(set(texts)) > 2 for texts in samples])

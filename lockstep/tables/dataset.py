@@ -14,6 +14,9 @@ from lockstep.results import Understood
 from lockstep.tables import scaling
 from lockstep_spec import Array, Problem
 
+FIRST_ROWS = 1000  # in which nearly every column shows a second value
+HASHED_AT_ONCE = 1 << 20  # values, so that no copy of the data is made
+
 Gather = Callable[[Any], list[Any]]
 """Given this process's value, every process's value."""
 
@@ -103,9 +106,9 @@ class Dataset:
         return fingerprint(self.features, self.labels)
 
     def constant(self, gather: Gather = alone) -> Array:
-        """Which features have one value. Nearly all show a second one in their first rows."""
+        """Which features have one value."""
         first = np.array(next(filter(None, gather(self.features[:1].tolist())))[0])
-        same = (self.features[:1000] == first).all(axis=0)
+        same = (self.features[:FIRST_ROWS] == first).all(axis=0)
         for i in np.flatnonzero(same):
             same[i] = (self.features[:, i] == first[i]).all()
         return np.all(gather(same.tolist()), axis=0)
@@ -132,7 +135,7 @@ def fingerprint(*arrays: Array) -> str:
     digest = hashlib.sha256()
     for array in arrays:
         digest.update(repr(array.shape).encode())
-        for block in np.array_split(array.reshape(-1), array.size // 2**20 + 1):
+        for block in np.array_split(array.reshape(-1), array.size // HASHED_AT_ONCE + 1):
             # Adding 0 turns −0 into 0.
             digest.update(
                 block.tobytes() if block.dtype.kind in "SU" else block.astype("<f8") + 0.0

@@ -20,17 +20,18 @@ from lockstep.tables.layout import (
 from lockstep.tables.table import MAX_FILE_BYTES, Chunk, Table, chunk_of, table_of
 from lockstep_spec import InputError
 
-CHUNK_CHARACTERS = 8 << 20
-MAX_LINE_CHARACTERS = 4 << 20
-LINES_IN_ONE_CELL = 1000
+CHUNK_CHARACTERS = 8 << 20  # enough for Polars's threads, and small beside the table
+MAX_LINE_CHARACTERS = 4 << 20  # 200 for each of the most columns
+LINES_IN_ONE_CELL = 1000  # beyond these, a quote has been left open
+OPENING_LINES = 5000  # searched for the first rows, which blank lines and titles may precede
 
 
 def read_delimited(text: IO[str], header: bool | None, decimal: str | None) -> Table:
     pieces = _pieces(text)
     first = next(pieces, "")
-    if "\0" in first[:1000]:
+    if "\0" in first.partition("\n")[0]:
         raise UnicodeError
-    lines = list(islice(io.StringIO(first), 5000))
+    lines = list(islice(io.StringIO(first), OPENING_LINES))
     separator = find_separator(lines)
     layout = find_layout(sample(records(lines, separator)), header)
     start = layout.body[0][0]

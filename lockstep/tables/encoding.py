@@ -15,10 +15,11 @@ from lockstep.tables.sources import opened, source_name
 from lockstep.tables.table import Table, folded, level_key, require_size
 from lockstep_spec import Array, InputError
 
-MAX_LEVELS = 1000
+MAX_LEVELS = 1000  # each is a dense column
 IDENTIFYING_SHARE = 0.8  # a text column with more levels per row than this is an id or a date
 MOST_NUMERAL_LEVELS = 15  # bands such as 18-24 are few; dates and amounts with units are many
 NEGATIVE_WORDS = ("0", "-1", "no", "false")
+FEW_LEVELS = 3  # are no sign of an id, however few the rows
 
 
 def read_dataset(source: object, chosen: Columns, reading: Reading, gather: Gather) -> Dataset:
@@ -139,7 +140,7 @@ def _levels(name: str, parts: list[list[str]], n_rows: int, forced: bool) -> lis
     """All parts' levels in sorted order, each in one spelling."""
     spellings = sorted((level for part in parts for level in part), reverse=True)
     levels = sorted({level_key(level): level for level in spellings}.values(), key=level_key)
-    if len(levels) > min(MAX_LEVELS, max(3, IDENTIFYING_SHARE * n_rows)):
+    if len(levels) > min(MAX_LEVELS, max(FEW_LEVELS, IDENTIFYING_SHARE * n_rows)):
         raise InputError(
             f"Column {name!r} is text with {len(levels):,} different values in {n_rows:,} rows, "
             "like an id or a date. Choose the other columns with --features."

@@ -13,8 +13,9 @@ Record = tuple[int, list[str]]
 """The number of a row's first line, and its cells without their padding."""
 
 SEPARATORS = "\t;,| "  # a tie goes to the earlier
-SAMPLE_ROWS = 200
-SAMPLE_CELLS = 100_000
+SAMPLE_ROWS = 200  # far more than any titles and header
+SAMPLE_CELLS = 100_000  # so that a very wide table is still looked at quickly
+FEW_ROWS = 20  # as many as titles take, and enough to judge a separator by
 MISSING = ["", "na", "n/a", "nan", "null", "#n/a", "<na>", "?"]
 
 # Generous on purpose: a column of "$1,200" or "12%" is a number column with a fault to report,
@@ -56,7 +57,7 @@ def sample(rows: Iterable[Record]) -> list[Record]:
     taken, cells = [], 0
     for record in islice((record for record in rows if any(record[1])), SAMPLE_ROWS):
         taken.append(record)
-        if (cells := cells + len(record[1])) > SAMPLE_CELLS and len(taken) > 20:
+        if (cells := cells + len(record[1])) > SAMPLE_CELLS and len(taken) > FEW_ROWS:
             break
     return taken
 
@@ -72,7 +73,7 @@ def find_separator(lines: list[str]) -> str:
         later = rows[len(rows) // 2 :]
         split = [cells for cells in later if len(cells) > 1]
         if 2 * len(split) > len(later) and not (separator == " " and "\t" in scores):
-            cells = [cell for row in split[:20] for cell in row if cell]
+            cells = [cell for row in split[:FEW_ROWS] for cell in row if cell]
             alike = Counter(map(len, rows))[len(split[-1])]
             scores[separator] = round(sum(map(is_number_like, cells)) / len(cells), 1), alike
     return max(scores, key=scores.__getitem__, default=",")
@@ -86,7 +87,7 @@ def find_layout(rows: list[Record], header: bool | None) -> Layout:
     body = _Body(lines[len(lines) // 2 :])
     widths = [_filled(cells) for cells in lines]
     # A title may hold a number, so long as a wider row of words follows it.
-    worded = (i for i, cells in enumerate(lines[:20]) if i and not body.has(cells))
+    worded = (i for i, cells in enumerate(lines[:FEW_ROWS]) if i and not body.has(cells))
     below = next((i for i in worded if widths[i] >= body.filled and widths[i] > max(widths[:i])), 0)
     wide = [
         i

@@ -32,7 +32,7 @@ from lockstep.tables.table import (
 from lockstep_spec import Array, InputError
 from lockstep_spec.recipe import require_choice
 
-CHUNK_VALUES = 1 << 21
+CHUNK_VALUES = 1 << 21  # 16 MB, which is small beside a table that needs chunks
 MAX_WORKBOOK_BYTES = 2 << 30  # unpacked
 DAMAGED = zlib.error, zipfile.BadZipFile, pl.exceptions.PolarsError, pl.exceptions.PanicException
 

@@ -13,9 +13,9 @@ from lockstep.results import listing
 from lockstep.tables.layout import Layout, Record, find_decimal
 from lockstep_spec import Array, InputError
 
-MAX_COLUMNS = 20_000
-MAX_VALUES = 1_000_000_000
-MAX_FILE_BYTES = 40 << 30
+MAX_COLUMNS = 20_000  # more than a spreadsheet holds
+MAX_VALUES = 1_000_000_000  # 8 GB as float64
+MAX_FILE_BYTES = 40 << 30  # those values, with all their digits
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ GIVEN = np.array([6.33, -4.22, 1.99])  # weights and a bias that fit the points 
 QUERIES = np.array([[1.1, -0.6], [-1.2, 1.0]])
 TOY = [5.0, 3.0, 2.0]
 ROW = 6  # the point that the model's graph is worked on
-DESCENT_RATE, DESCENT_STEPS = 0.1, 20
+DESCENT_RATE, DESCENT_STEPS = 0.1, 20  # slow enough to see each step, and far enough to arrive
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,7 @@ UPDATE_OPERATIONS = 3  # on a parameter itself: a cast or a decay, the subtracti
 OPENING_STEPS = 4  # enough for every optimizer's state to act
 
 Batches = Callable[[Recipe, int], Iterable[Rows]]
+HEADROOM = 4  # a program may add a few such peaks before it divides
 
 
 @dataclass(frozen=True, eq=False)
@@ -198,4 +199,4 @@ def may_overflow(trial: Trial, step: int, expected: Bounded, format: Format) -> 
             recipe.learning_rate * gradient,
             np.abs(expected.value[step - 1]).max(),
         ]
-    return not np.max(peaks) < format.largest / 4
+    return not np.max(peaks) < format.largest / HEADROOM

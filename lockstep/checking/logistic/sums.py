@@ -20,7 +20,7 @@ from lockstep_spec.recipe import indices
 BLOCK_VALUES = 1 << 15  # rows × steps at a time, so that the temporaries stay in cache
 GATHERED_VALUES = 1 << 19  # rows × features at a time
 SHARED_VALUES = 2000  # rows × features from which a batch that recurs gets its own product
-STEPS_AT_ONCE = 256
+STEPS_AT_ONCE = 256  # enough for a matrix product to run at full speed
 EXTRA_OPERATIONS = 4  # around a sum: casting an input, a product, scaling, and one to spare
 
 

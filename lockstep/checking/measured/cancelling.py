@@ -15,7 +15,6 @@ from lockstep_spec import Array
 
 SHAKEN_STEPS = 16
 """The proof must hold for these first steps too, since chaos later makes any tensor look so."""
-SHAKE_DIRECTION = 0
 ONLY_ROUNDING = 1.25
 """A shake's jump over the update. It is √6 for pure rounding, and 1.25 where half is signal."""
 TERMS_ROUNDING = 16384
@@ -43,7 +42,7 @@ def find_cancelling(measurement: Measurement) -> Cancelling:
     def shaken(steps: int) -> tuple[Array, Array]:
         """Whether each tensor's updates may be rounding alone, and whether they plainly are."""
         bits = int((2 * measurement.format.unit) ** -0.5)  # half of a number's digits
-        jumps = measurement.response(bits, SHAKE_DIRECTION, steps).jump.step
+        jumps = measurement.response(bits, direction=0, steps=steps).jump.step
         jump, path, hidden = (t[:steps].sum(axis=0) for t in (jumps, net, OWN_ROUNDING * own))
         possibly = is_parameter & np.isfinite(jump) & (jump + hidden >= ONLY_ROUNDING * path)
         return possibly, possibly & (jump - hidden > ONLY_ROUNDING * path)

@@ -26,7 +26,7 @@ from lockstep.running.side import Side, both
 MOST_PINNED_BYTES = 4 << 30  # a million parameters at each of a thousand steps
 OPENING_STEPS = 8
 """Most faults act at once, so a long run that looks wrong here is first judged this far."""
-LONG_RUN = 4 * OPENING_STEPS
+LONG_RUN = 4 * OPENING_STEPS  # so that the attempt adds at most a quarter
 
 
 @dataclass(frozen=True, eq=False)

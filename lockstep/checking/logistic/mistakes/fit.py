@@ -10,8 +10,13 @@ from lockstep.checking.logistic.mistakes.forms import Form
 from lockstep.checking.logistic.replay import shares
 from lockstep_spec import Array
 
-SECANT_STEPS = 12
-DIGITS = (1, 2, 3, 4, 6, 9, 12, 17)
+SECANT_STEPS = 12  # a true fit converges in about five
+DIGITS = (1, 2, 3, 4, 6, 9, 12, 17)  # ports hold round numbers, so the shortest are tried first
+ROUND_DIGITS = DIGITS[:3]
+FIRST_STRIDE = 0.1  # of the guess: the secant method needs a second point nearby
+FIRST_STRIDE_FROM_ZERO = 1e-5  # a small penalty's strength
+PROGRESS = 0.8  # a step that leaves more than this of the squared error has settled
+CLOSE = 0.01  # of the first error, where only rounding may be keeping the fit from passing
 
 
 def fit(form: Form, actual: Array, expect: Callable[[float], Bounded]) -> float | None:
@@ -41,7 +46,7 @@ def fit(form: Form, actual: Array, expect: Callable[[float], Bounded]) -> float 
         value, expected = min(tried, key=lambda pair: np.abs(residuals(pair[1])).sum())
         last, last_residuals = inward(value), residuals(expected)
         at, first_size = (
-            last + (0.1 if form.constant else 0.1 * abs(value) or 1e-5),
+            last + (FIRST_STRIDE * (1 if form.constant else abs(value)) or FIRST_STRIDE_FROM_ZERO),
             np.abs(last_residuals).sum(),
         )
         for step in range(SECANT_STEPS):  # least squares, by the secant method
@@ -51,9 +56,10 @@ def fit(form: Form, actual: Array, expect: Callable[[float], Bounded]) -> float 
             if passes(expected := expect(value)):
                 return shortest(value, DIGITS)
             now = residuals(expected)
-            if step > 1 and not now @ now < 0.8 * (last_residuals @ last_residuals):
+            if step > 1 and not now @ now < PROGRESS * (last_residuals @ last_residuals):
                 # It has settled and still fails. If it came close, a round number may be the one.
-                return shortest(value, DIGITS[:3]) if np.abs(now).sum() < first_size / 100 else None
+                came_close = np.abs(now).sum() < CLOSE * first_size
+                return shortest(value, ROUND_DIGITS) if came_close else None
             change = now - last_residuals
             last, at = at, at - (at - last) * (change @ now) / (change @ change)
             last_residuals = now

@@ -13,12 +13,16 @@ from lockstep.checking.logistic.directions import DIRECTIONS
 from lockstep.checking.logistic.mistakes.forms import Form, fixed, mistake
 from lockstep.checking.logistic.replay import Trial
 from lockstep.checking.logistic.rows import unit_of
+from lockstep.checking.logistic.sums import EXTRA_OPERATIONS
 from lockstep.recording.formats import Format
 from lockstep_spec import ADAM_EPSILON, MOMENTUM, Array, Recipe, Rows, count
 
 FACTORS = (1e-9, 1e12)  # a port that does not move has no rate to speak of
-MOST_DECAY = 0.9
-STRENGTHS = (0.0, 1e-4, 1e-2, 1.0)
+MOST_DECAY = 0.9  # one that takes everything would explain any port that is stuck at zero
+STRENGTHS = (0.0, 1e-4, 1e-2, 1.0)  # none, and the values that people type
+USUAL_DECAY = 0.01  # AdamW's default
+EPSILONS = (1e-7, ADAM_EPSILON, 1e-4)  # Keras's, PyTorch's, and one for half precision
+EPSILON_SPAN = (1e-20, 0.1)  # below it an epsilon is none at all, and above it a change of rate
 
 
 @mistake("sum-not-mean")
@@ -116,17 +120,16 @@ def decoupled_decay(recipe: Recipe, format: Format) -> Iterator[Form]:
     def changes(strength: float, l2: float, on_bias: bool, afterwards: bool) -> dict[str, Any]:
         def updates(step: Bounded, trial: Trial) -> Bounded:
             decayed = trial.before.plus(step.times(-1)) if afterwards else trial.before
-            # A decay that takes everything would explain any port that is stuck at zero.
             share = min(trial.case.recipe.learning_rate * strength, MOST_DECAY)
             shares = share * (_is_weight(step) | on_bias)
-            return step.plus(decayed.times(shares).rounded(4 * unit_of(format)))
+            return step.plus(decayed.times(shares).rounded(EXTRA_OPERATIONS * unit_of(format)))
 
         return {"l2": l2, "updates": updates}
 
     if recipe.optimizer != "sgd":
         for l2, on_bias, afterwards in product({0.0, recipe.l2}, (False, True), (False, True)):
             decay = partial(changes, l2=l2, on_bias=on_bias, afterwards=afterwards)
-            yield Form("strength {value:.6g}", decay, [recipe.l2 or 0.01])
+            yield Form("strength {value:.6g}", decay, [recipe.l2 or USUAL_DECAY])
 
 
 @mistake("momentum-average")
@@ -158,8 +161,9 @@ def adam_epsilon(recipe: Recipe, format: Format) -> Iterator[Form]:
     if recipe.optimizer == "adam":
         yield fixed("none at all", **changes(0, "after"))
         for placed, detail in places.items():
-            guesses, span = (1e-7, ADAM_EPSILON, 1e-4), (1e-20, 0.1)
-            yield Form(detail, partial(changes, placed=placed), guesses, span, constant=True)
+            yield Form(
+                detail, partial(changes, placed=placed), EPSILONS, EPSILON_SPAN, constant=True
+            )
 
 
 @mistake("adam-bias-correction")

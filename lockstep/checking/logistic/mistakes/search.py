@@ -18,6 +18,7 @@ COLUMNS: dict[Part, slice] = {"loss": slice(0, 1), "update": slice(1, None)}
 LEAST_WRONG_VALUES = 3  # to fit a number to: one or two could be fitted whatever the fault
 CLEARLY_BETTER = 4  # times smaller than the true replay's worst error
 QUICK_WORK = 100_000  # rows × features × steps
+GENTLE_START = 0.6  # a start of this size neither hides a penalty nor saturates the sigmoid
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ class Search:
         """
 
         def harshness(run: Trial) -> tuple[int, float]:
-            return _work(run) // QUICK_WORK, abs(np.abs(run.case.start).mean() - 0.6)
+            return _work(run) // QUICK_WORK, abs(np.abs(run.case.start).mean() - GENTLE_START)
 
         used = {run: self._shares(self.replay, run) for run in sorted(self.runs, key=harshness)}
         return {run: own for run, own in used.items() if own.max(initial=0) > 1}
