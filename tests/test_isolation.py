@@ -1,6 +1,7 @@
 """A worker that is missing, raises, dies or hangs is an error: never a match, and never a hang."""
 
 import os
+import pkgutil
 import re
 import signal
 import subprocess
@@ -168,3 +169,9 @@ def test_imports_stay_light(code, unwanted):
         [sys.executable, "-c", f"{code}; import sys; print(*sys.modules)"], text=True
     )
     assert {"torch", "tensorflow", *unwanted.split()}.isdisjoint(shown.split())
+
+
+def test_no_module_hides_a_public_function():
+    modules = {module.name for module in pkgutil.iter_modules(lockstep.__path__)}
+    assert "results" in modules
+    assert modules.isdisjoint(lockstep.__all__)

@@ -28,7 +28,7 @@ def trace(tmp_path):
 def test_exact_trajectory_matches(root):
     result = lockstep.check(root / "parity_tests/example_trajectory.csv")
     assert (result.verdict, result.judged_as) == ("match", "float64")
-    assert result.power_from_start < 1e-13
+    assert {tensor.name: tensor for tensor in result.tensors}["weights"].power_from_start < 1e-13
 
 
 @pytest.mark.parametrize("dtype", ["float64", "float32"])

@@ -8,8 +8,8 @@ from lockstep.options import Options, listed
 from lockstep.results import Tour
 from lockstep.running.targets import BACKENDS
 from lockstep.storage.files import PathLike, writing
-from lockstep.tour.facts import gather
-from lockstep.tour.page import render
+from lockstep.touring.facts import gather
+from lockstep.touring.page import render
 from lockstep_spec import WorkerError
 
 

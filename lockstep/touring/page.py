@@ -15,8 +15,8 @@ from lockstep.reporting.page import fill
 from lockstep.reporting.summary import summarise
 from lockstep.reporting.words import Grid
 from lockstep.running.targets import BACKENDS
-from lockstep.tour.facts import GIVEN, QUERIES, ROW, Facts, descent, three_losses
-from lockstep.tour.pictures import pictures
+from lockstep.touring.facts import GIVEN, QUERIES, ROW, Facts, descent, three_losses
+from lockstep.touring.pictures import pictures
 
 TITLES = {"numpy": "NumPy", "tf": "TensorFlow", "torch": "PyTorch"}
 

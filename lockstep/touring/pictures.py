@@ -22,7 +22,7 @@ from lockstep.reporting.plots import (
     rule,
 )
 from lockstep.results import Result
-from lockstep.tour.facts import GIVEN, QUERIES, Facts, three_losses
+from lockstep.touring.facts import GIVEN, QUERIES, Facts, three_losses
 from lockstep_spec import Array
 
 FIRST, SECOND = {"color": BLUE, "width": 2.5}, {"color": RED, "width": 2.5, "dash": "dash"}
