@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields, is_dataclass, replace
 from functools import singledispatch
-from inspect import getmembers
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -58,7 +57,8 @@ def as_html(result: object) -> str | None:
 def _plain(value: Any) -> Any:
     """JSON has no NaN or infinity, so they become null."""
     if is_dataclass(value):
-        derived = (name for name, _ in getmembers(type(value), lambda m: isinstance(m, property)))
+        members = (item for kind in type(value).__mro__ for item in vars(kind).items())
+        derived = (name for name, member in members if isinstance(member, property))
         keys = *derived, *(f.name for f in fields(value) if f.repr and f.name != "evidence")
         return {key: _plain(getattr(value, key)) for key in keys}
     if isinstance(value, np.ndarray | np.generic):

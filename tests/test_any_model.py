@@ -290,3 +290,29 @@ def test_first_format_still_opens(root):
     result = lockstep.check(saved, reference=known)
     assert (result.verdict, result.agree_through_step) == ("match", 4)
     assert lockstep.check(saved, reference=known, lr=0.1001).verdict == "mismatch"
+
+
+def test_a_float32_start_is_nudged_for_a_float64_model(checked):
+    """Half of the tensor has no gradient but rounding, as a fused attention bias has."""
+
+    def fused(problem, recipe, order):
+        bias = problem.start["bias"].astype(float)
+        update = OPTIMIZERS["adam"](bias, 1e-3)
+        for step in range(1, 4):
+            h = np.sin(problem.features[::order] + bias)
+            update(np.append(h.mean(axis=0)[:8], (h - h.mean(axis=0)).sum(axis=0)[8:]), step)
+            yield (h**2).mean(), {"bias": bias}
+
+    tokens = np.random.default_rng(0).integers(99, size=(32, 16))
+    problem = Problem(tokens, tokens[:, 0], {"bias": np.linspace(1, 2, 16, dtype="float32")})
+    result = checked(partial(fused, order=-1), partial(fused, order=1), problem, Recipe())
+    assert (result.verdict, result.judged_as) == ("match", "float64")
+
+
+def test_a_scaled_update_along_its_tensor_is_not_called_a_decay(checked):
+    def growing(problem, recipe, by):
+        yield 1.0, {"scale": problem.start["scale"] + by}
+
+    problem = Problem(np.zeros((1, 1)), np.zeros(1), {"scale": np.ones(8)})
+    result = checked(partial(growing, by=0.011), partial(growing, by=0.01), problem, Recipe())
+    assert (result.verdict, result.causes) == ("mismatch", [])

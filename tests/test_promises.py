@@ -214,7 +214,7 @@ def test_every_tensor_is_accounted_for(checked):
         ("weights", lambda values: 1.001 * values),
         ("frozen", lambda values: 0.999 * values),
         ("batches", lambda count: count + 1),
-        ("shift", lambda values: np.nan * values),
+        ("shift", lambda values: values + 1000),
     ],
 )
 def test_no_tensor_hides_behind_a_faster_one(checked, name, change):

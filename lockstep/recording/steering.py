@@ -5,16 +5,16 @@ are overwritten with them, so that every step of both sides begins at the same p
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
-from lockstep.recording.formats import FLOAT64
+from lockstep.recording.formats import FLOAT32, FLOAT64
 from lockstep.recording.recorder import checked
 from lockstep.recording.sketch import signs
 from lockstep.recording.tensors import overwrite, to_array
-from lockstep.recording.values import Quantity
+from lockstep.recording.values import Quantity, shapes_of
 from lockstep_spec import Array, InputError, Problem, Recipe, Steps, Train
 
 
@@ -105,7 +105,7 @@ def _has_fractions(values: Array) -> bool:
 class Steering:
     pins: Pins | None = None
     nudge: Nudge | None = None
-    from_start: list[str] = field(default_factory=list)
+    from_start: list[Quantity] = field(default_factory=list)
     """The tensors that begin at the values of their name in `problem.start`."""
 
     def run(self, train: Train, problem: Problem, recipe: Recipe) -> Steps:
@@ -113,10 +113,15 @@ class Steering:
 
         So what steering moved is taken out again, and runs that take equal steps are equal.
         """
-        nudged = self.nudge.of_problem(problem) if self.nudge else problem
+        start = dict(problem.start)
+        for tensor in self.from_start:  # a float32 start has no room for a float64 model's last bit
+            if start[tensor.name].dtype.kind == "f" and tensor.format.bits >= FLOAT32.bits:
+                wider = np.promote_types(start[tensor.name].dtype, _type(tensor))
+                start[tensor.name] = start[tensor.name].astype(wider, copy=False)
+        nudged = self.nudge.of_problem(replace(problem, start=start)) if self.nudge else problem
         undo = {
-            name: np.subtract(problem.start[name], nudged.start[name], dtype=float).reshape(-1)
-            for name in self.from_start
+            name: np.subtract(start[name], nudged.start[name], dtype=float).reshape(-1)
+            for name in shapes_of(self.from_start)
         }
         for number, (loss, live) in enumerate(checked(train(nudged, recipe)), start=1):
             own = {name: to_array(tensor) for name, tensor in live.items()}

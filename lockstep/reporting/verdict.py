@@ -95,9 +95,8 @@ def _headline(result: Result) -> str:
 
 
 def _statements(result: Result) -> list[tuple[str, str]]:
-    said = [("", result.message)] if result.message else []
-    if result.verdict == "match":
-        said += _strength(result)
+    said = _strength(result) if result.verdict == "match" else []
+    said += [("", result.message)] if result.message else []
     if result.verdict == "mismatch":
         said += _explanation(result)
     elif result.verdict == "inconclusive":
@@ -165,10 +164,8 @@ def _remedies(result: Result) -> list[tuple[str, str]]:
         ("so far", f"The first {steps:,} steps match. To ask for no more, add --steps {steps}.")
     ]
     if result.method in ("free", "widened") and result.runs["port"].version:
-        remedy = (
-            "have the reference yield its live tensors, not copies, so that they can be pinned."
-        )
-        said.append(("", f"To judge them all, {remedy}"))
+        remedy = "have it yield its live tensors, which can be pinned."
+        said.append(("", f"To judge them all: if the reference yields copies, {remedy}"))
     return said
 
 

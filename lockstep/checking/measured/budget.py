@@ -53,7 +53,6 @@ def compare(measurement: Measurement, port: Recording) -> Comparison:
 
     unresponsive = 0 if reference.start else _steps_without_response([near, *far])
     for budget in budgets:
-        budget[:, cancelling.only_rounding] = np.inf
         budget[:unresponsive, 1:] = budget[1:unresponsive] = np.inf  # the first loss has its floor
     names = zip(reference.plain.shapes, cancelling.only_rounding[1:], strict=True)
     unjudged = {name: ONLY_ROUNDING for name, is_noise in names if is_noise}

@@ -21,6 +21,8 @@ TERMS_ROUNDING = 16384
 """Units of round-off on an ordinary update: what a sum over a batch of images was seen to keep."""
 MOST_OWN_ROUNDING = 1024
 """Units on the tensor's own size, which that may not exceed whatever the other tensors do."""
+LONGEST_WANDER = 100
+"""Times the longest update of any parameter. No optimizer makes more of rounding than that."""
 
 
 @dataclass(frozen=True)
@@ -28,9 +30,9 @@ class Cancelling:
     only_rounding: Array
     """For each column: whether its updates, but for a decay, are shown to hold nothing else."""
     allowance: Array
-    """Per step, for a parameter whose own size hides the reference's rounding, but not a port's."""
+    """Per step: for those, and for any whose size hides the reference's rounding, not a port's."""
     still_budget: Array
-    """Such a parameter stays still within this: the most allowance, and as much for its spread."""
+    """The latter stays still within this: the most allowance, and as much for its spread."""
 
 
 def find_cancelling(measurement: Measurement) -> Cancelling:
@@ -51,13 +53,16 @@ def find_cancelling(measurement: Measurement) -> Cancelling:
     if plainly.any() and steps > SHAKEN_STEPS:
         plainly &= shaken(steps)[1]
 
-    allowance = np.zeros_like(net)
-    if (learning := is_parameter & ~possibly).any():
-        roots = np.sqrt([1, *(max(1, tensor.size) for tensor in tensors)])
-        per_element = recent_most(measurement.moves.whole / roots, RECENT_STEPS)[:, learning]
-        ordinary = np.quantile(per_element, 0.5, axis=1, keepdims=True, method="lower") * roots
-        allowance = np.minimum(
-            TERMS_ROUNDING * measurement.units * ordinary, MOST_OWN_ROUNDING * own
-        )
+    roots = np.sqrt([1, *(max(1, tensor.size) for tensor in tensors)])
+    per_element = recent_most(measurement.moves.whole / roots, RECENT_STEPS)
+    learning = is_parameter & ~possibly
+    updates = per_element[:, learning] if learning.any() else np.zeros((steps, 1))
+    ordinary = np.quantile(updates, 0.5, axis=1, keepdims=True, method="lower") * roots
+    allowance = np.minimum(TERMS_ROUNDING * measurement.units * ordinary, MOST_OWN_ROUNDING * own)
     unseen = possibly & (net <= allowance + OWN_ROUNDING * own)
-    return Cancelling(plainly, unseen * allowance, unseen * 2 * MOST_OWN_ROUNDING * own)
+    longest = np.maximum.accumulate(np.maximum(per_element, updates.max(axis=1, keepdims=True)))
+    return Cancelling(
+        only_rounding=plainly,
+        allowance=np.where(plainly, LONGEST_WANDER * longest * roots, unseen * allowance),
+        still_budget=unseen * 2 * MOST_OWN_ROUNDING * own,
+    )

@@ -21,7 +21,8 @@ from lockstep.recording.steering import Pins, bytes_per_pin
 from lockstep.recording.values import Recording
 from lockstep.results import Finding, Inconclusive, listing
 from lockstep.running.requests import Train
-from lockstep.running.side import Side, both
+from lockstep.running.side import Side
+from lockstep_spec import WorkerError
 
 MOST_PINNED_BYTES = 4 << 30  # a million parameters at each of a thousand steps
 OPENING_STEPS = 8
@@ -43,14 +44,14 @@ def examine(port: Side | Recording, reference: Reference, dtype: str | None) -> 
     """Run the port once, as it is written. Then measure the reference along the port's path."""
     plain, steps = reference.plain, len(reference.plain)
     pins = _pins(reference) if isinstance(port, Side) else None
-
-    def run_port() -> Recording:
-        if isinstance(port, Recording):
-            return port
+    # One after the other: two frameworks' threads that share the cores take many times as long.
+    run = port
+    if isinstance(run, Side):
         plan = Plan(steps + (not reference.stops_early), head=WHOLE_STEPS)
-        return port.record(reference.problem, reference.recipe, plan, partial(Train, leave=pins))
-
-    run, repeat = both(run_port, partial(reference.again, steps))
+        run = run.record(reference.problem, reference.recipe, plan, partial(Train, leave=pins))
+    repeat = reference.again(steps)
+    if repeat.error:
+        raise WorkerError(f"Run a second time in the same process, the {repeat.error}")
     run = run.expecting(plain.tensors).until(steps)
     run = replace(
         run,

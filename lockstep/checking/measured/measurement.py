@@ -67,7 +67,8 @@ class Measurement:
         return Response(Apart(*np.min(each, axis=0)), lengths.apart(self.base, *runs, steps=steps))
 
     def _steered(self, nudge: Nudge | None, steps: int) -> Recording:
-        steering = Steering(self.pins, nudge, list(self.reference.start) if nudge else [])
+        from_start = [t for t in self.reference.plain.tensors if t.name in self.reference.start]
+        steering = Steering(self.pins, nudge, from_start if nudge else [])
         run = self.reference.again(steps, steering)
         if run.error and not len(run):  # a later failure may be the doing of the port's values
             raise WorkerError(f"Run again, with the last bits nudged, the {run.error}")

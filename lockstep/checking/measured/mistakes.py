@@ -27,6 +27,7 @@ VANISHING_RATE = 1e-30  # still a normal number in float32
 UNMOVED = 1e-20  # more than any step at that rate
 LEAST_FACTOR = 1e-12  # a port that moves less than this has no rate to speak of
 SAME_FACTOR = 1e-4  # two fitted factors this close are one, even in float32
+ALONG = 0.9  # the cosine of two vectors that rounding could make hard to tell apart
 MOST_AXES = 5  # whose 120 orders can all be tried
 CLOSER_WHEN_TURNED = 0.3  # after one step a tensor is still far nearer itself than a shuffled copy
 
@@ -167,7 +168,10 @@ def _decayed(suspect: Suspect) -> Iterator[Diagnosis]:
     start = np.concatenate([suspect.start(name) for name in names])
     shrink = float(-extra @ start / (start @ start))
     fits = (suspect.fits(n, 1, suspect.pair(n, 1)[1] - shrink * suspect.start(n)) for n in names)
-    if abs(shrink) < 1 and len(start) >= LEAST_VALUES and all(fits):
+    # An update that points along its tensor looks like a decay when it is only scaled.
+    move = np.concatenate([suspect.pair(name, 1)[1] for name in names]) - start
+    is_along = abs(move @ start) > ALONG * length(move) * length(start)
+    if abs(shrink) < 1 and len(start) >= LEAST_VALUES and not is_along and all(fits):
         strength = shrink / suspect.reference.recipe.learning_rate
         how = f"{abs(strength):.2g} {'more' if strength > 0 else 'less'} than the reference's"
         yield diagnosis("decay-strength", f"{how}, on {names_of(names)}", strength)

@@ -47,9 +47,12 @@ def widened(port: Side, narrow: Examination) -> Examination | None:
     as_written = Power.of([narrow.comparison]).from_each_step[0].tolist()
     from_start = dict(zip(reference.plain.shapes, as_written, strict=True))
     tensors = [_as_claimed(own, from_start.get(own.name, np.nan)) for own in again.finding.tensors]
-    return replace(
-        again, finding=replace(again.finding, tensors=tensors, judged_as=finding.judged_as)
-    )
+    wider = replace(again.finding, tensors=tensors, judged_as=finding.judged_as)
+    if wider.verdict == "match":
+        reach = f"ends at step {finding.power_through_step:,}"
+        reach = f"is {finding.power:.1e}" if finding.power else reach
+        wider = replace(wider, message=f"For a fault in float32 code alone, the power {reach}.")
+    return replace(again, finding=wider)
 
 
 def _shows_more(wide: Examination, narrow: Finding) -> bool:
