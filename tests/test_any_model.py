@@ -152,7 +152,7 @@ def test_no_fix_turns_a_decoupled_decay_into_a_penalty():
 
 
 def test_an_unexplained_mismatch_rules_no_cause_out():
-    assert "Not every mistake could be tried" in str(check("late-fault"))
+    assert "Only some mistakes could be tried" in str(check("late-fault"))
 
 
 def own_start(problem, recipe, scale=1.0, fault=None):
@@ -316,3 +316,24 @@ def test_a_scaled_update_along_its_tensor_is_not_called_a_decay(checked):
     problem = Problem(np.zeros((1, 1)), np.zeros(1), {"scale": np.ones(8)})
     result = checked(partial(growing, by=0.011), partial(growing, by=0.01), problem, Recipe())
     assert (result.verdict, result.causes) == ("mismatch", [])
+
+
+def test_the_forward_pass_is_blamed_only_at_parameters_known_to_be_equal(checked):
+    def without_out(problem, recipe, fault=None):
+        return ((loss, {"hidden": p["hidden"]}) for loss, p in network(problem, recipe, fault))
+
+    problem, recipe = setup()
+    unseen = checked(partial(without_out, fault="late-fault"), without_out, problem, recipe)
+    assert (unseen.fault_in, "never yield out" in unseen.message) == (None, True)
+    apart = checked(partial(own_start, scale=0.9), own_start, replace(problem, start={}), recipe)
+    assert (apart.fault_in, "may have begun apart" in apart.message) == (None, True)
+
+
+def test_a_tensor_that_is_yielded_as_a_copy_is_not_taken_for_pinned(checked):
+    def partly(problem, recipe, fault=None):
+        steps = network(problem, recipe, fault)
+        return ((loss, p | {"hidden": p["hidden"].copy()}) for loss, p in steps)
+
+    result = checked(partial(partly, fault="spelling"), partly, *setup())
+    assert (result.verdict, result.method) == ("match", "pinned")
+    assert "yields copies of hidden, which" in result.message

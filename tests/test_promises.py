@@ -202,8 +202,8 @@ def test_every_tensor_is_accounted_for(checked):
     }
     said = str(result)
     assert f"4 of 6 judged. The weakest is {result.tensors[0].name}." in said
-    assert "not judged: shift (its gradient is nothing but rounding)" in said
-    assert "not judged: never_yielded (it is in problem.start, but is never yielded)" in said
+    assert "not judged: shift (no gradient but rounding)" in said
+    assert "not judged: never_yielded (in problem.start, but never yielded)" in said
     assert result.to_json()["tensors"][0]["power"] == result.to_json()["power"] == result.power
 
 
@@ -241,3 +241,23 @@ def test_a_fault_within_each_steps_rounding_adds_up(checked):
     result = checked(partial(creeping, by=3e-7), partial(creeping, by=0), problem, Recipe())
     assert result.verdict == "mismatch"
     assert result.first_divergence.step > 1
+
+
+def test_pytorch_reports_its_kinds_and_its_tensors_can_be_pinned(checked):
+    def train(problem, recipe):
+        import torch
+
+        weight = torch.nn.Parameter(torch.tensor(problem.start["weight"]))
+        frozen = torch.nn.Parameter(torch.ones(2), requires_grad=False)
+        average, count = torch.zeros(3), torch.tensor(0)
+        for _ in range(5):
+            loss = weight.sin().sum()
+            weight.data -= 0.1 * torch.autograd.grad(loss, weight)[0]
+            average.lerp_(weight.detach(), 0.1)
+            yield loss, {"weight": weight, "frozen": frozen, "average": average, "n": count.add_(1)}
+
+    problem = Problem(np.zeros((1, 1)), np.zeros(1), {"weight": np.float32([0.1, 0.2, 0.3])})
+    result = checked(train, train, problem, Recipe())
+    assert (result.verdict, result.method) == ("match", "pinned")
+    kinds = {"weight": "parameter", "frozen": "parameter", "average": "buffer", "n": "counter"}
+    assert {tensor.name: tensor.kind for tensor in result.tensors} == kinds

@@ -268,3 +268,19 @@ def test_scoreboard_slice():
     )  # one row, at which the loss is flat
     assert score.runs["inconclusive"] == 1
     assert score.runs["named data"] >= 0.9 * score.runs["catalogued data"] > 30
+
+
+def test_a_further_tensor_is_named_as_unjudged():
+    port = tampered(lambda loss, values: (loss, values | {"velocity": np.nan}), 1)
+    assert "not judged: velocity (neither" in str(lockstep.check(port, case="example"))
+
+
+def test_a_saved_run_keeps_its_ending(tmp_path):
+    def endless(problem, recipe):
+        return impl_numpy.train(problem, replace(recipe, epochs=10**9))
+
+    lockstep.check(endless, case="example", save=tmp_path)
+    assert lockstep.check(tmp_path / "port.csv").first_divergence.step == 21
+    lockstep.check(endless, case="example", steps=4, save=tmp_path)
+    with pytest.raises(lockstep.InputError, match="saved at 4"):
+        lockstep.check(tmp_path / "port.csv", steps=8)

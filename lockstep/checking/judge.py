@@ -21,7 +21,7 @@ from lockstep.results import (
 )
 
 NAMES_SHOWN = 3  # in a message, which should stay a line or two; the result lists them all
-HIDDEN = "its rounding is as large as its updates"
+HIDDEN = "rounding as large as the updates"
 
 
 def judge(comparison: Comparison, *others: Comparison) -> Finding:
@@ -106,7 +106,7 @@ def _wrong_ending(comparison: Comparison) -> tuple[Divergence, str] | None:
         return _other_shapes(steps + 1, shapes_of(comparison.tensors), shapes_of(tensors))
     if steps != expected_steps:
         extent = "goes on past" if steps > expected_steps else f"ends after {steps} of"
-        message = f"The run {extent} the {expected_steps} steps that it should have."
+        message = f"The run {extent} the {expected_steps} step(s) that it should have."
         return Divergence(min(steps, expected_steps) + 1, "loss"), message
     return None
 

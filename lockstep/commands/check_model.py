@@ -19,7 +19,7 @@ from lockstep.running.requests import Load, Setup
 from lockstep.running.side import Side, both
 from lockstep.running.targets import InFile, Target
 from lockstep.storage.files import PathLike
-from lockstep.storage.runs import load_model_run, save_model_run
+from lockstep.storage.runs import load_model_run, save_model_run, steps_to_judge
 from lockstep_spec import InputError, Problem, Recipe, WorkerError
 
 
@@ -41,7 +41,7 @@ def check_model(
             else:
                 problem, _ = _set_up(side, source)
                 candidate, recipe, saved_steps = load_model_run(Path(str(port)), problem)
-                steps = steps or saved_steps
+                steps = steps_to_judge(steps, saved_steps)
             recipe = options.recipe(recipe)
             standard = Reference.of(side, problem, recipe, steps)
             result, run = judge_model(candidate, standard, options.training.dtype)

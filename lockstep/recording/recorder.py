@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 
 from lockstep.recording.sketch import sketch
-from lockstep.recording.tensors import device_of, dtype_of, quantity_of, snapshot, to_array
+from lockstep.recording.tensors import device_of, dtype_of, quantities_of, snapshot, to_array
 from lockstep.recording.values import (
     LOSS,
-    Quantity,
     Recording,
     Shapes,
     differing,
@@ -102,6 +101,8 @@ def record(steps: Steps, plan: Plan, send: Send) -> Recording:
 
 
 def _described(blank: Recording, live: Mapping[str, Any], shapes: Shapes) -> Recording:
-    tensors: list[Quantity] = [quantity_of(k, live.get(k), shape) for k, shape in shapes.items()]
-    first = next(iter(live.values()))
-    return replace(blank, tensors=tensors, device=device_of(first), dtype=dtype_of(first))
+    tensors, first = quantities_of(live, shapes), next(iter(live.values()))
+    others = sorted(live.keys() - shapes.keys())
+    return replace(
+        blank, tensors=tensors, unrecorded=others, device=device_of(first), dtype=dtype_of(first)
+    )

@@ -2,13 +2,14 @@
 
 import re
 import sys
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from lockstep.recording.formats import DTYPES, FLOAT64
-from lockstep.recording.values import Kind, Quantity
+from lockstep.recording.values import Kind, Quantity, Shapes
 from lockstep_spec import Array, InputError
 
 # What PyTorch, Keras and Flax call a normalisation's statistics. A state_dict shows no more.
@@ -47,14 +48,22 @@ def overwrite(tensor: Any, values: Array) -> None:
             tensor[...] = values
 
 
-def quantity_of(name: str, value: object, shape: list[int]) -> Quantity:
-    dtype = dtype_of(value)
-    kind: Kind = "parameter"
-    if "int" in dtype or dtype == "bool":
-        kind = "counter"
-    elif getattr(value, "trainable", None) is False or STATISTIC.search(name):
-        kind = "buffer"
-    return Quantity(name, shape, kind, DTYPES.get(dtype, FLOAT64))
+def quantities_of(live: Mapping[str, Any], shapes: Shapes) -> list[Quantity]:
+    """With the kinds and formats that the tensors report."""
+    some_learn = any(getattr(value, "requires_grad", False) for value in live.values())
+
+    def kind_of(name: str, value: object) -> Kind:
+        if "int" in dtype_of(value) or dtype_of(value) == "bool":
+            return "counter"
+        # Beside tensors that take gradients, a plain PyTorch tensor that takes none is a buffer.
+        plain = type(value).__name__ == "Tensor" and not getattr(value, "requires_grad", True)
+        untrained = (some_learn and plain) or getattr(value, "trainable", None) is False
+        return "buffer" if untrained or STATISTIC.search(name) else "parameter"
+
+    return [
+        Quantity(k, shape, kind_of(k, live.get(k)), DTYPES.get(dtype_of(live.get(k)), FLOAT64))
+        for k, shape in shapes.items()
+    ]
 
 
 def dtype_of(value: object) -> str:

@@ -52,6 +52,8 @@ class Recording:
     """The first step after which data-parallel replicas held different parameters."""
     extra_steps: int = 0
     """Those that the run went on for, beyond the table."""
+    unrecorded: list[str] = field(default_factory=list)
+    """Tensors that were yielded beside those that were asked for."""
     warnings: list[str] = field(default_factory=list)
 
     device: str | None = None

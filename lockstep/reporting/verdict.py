@@ -27,7 +27,7 @@ PLACES = {
     "logging": "In the logging: the loss differs, but every tensor agrees.",
 }
 METHODS = {
-    "pinned": "The reference took each step from the port's parameters, so no rounding grew.",
+    "pinned": "The reference took each step from the port's parameters.",
     "free": "Both sides ran freely, so their rounding could grow from step to step.",
     "widened": "float32 left too little power, so both sides ran again in float64.",
 }
@@ -64,9 +64,13 @@ def _setting(result: Result) -> list[str]:
     if result.data is None:  # another model, whose reference decides what the recipe means
         steps = len(result.runs["reference"].losses)
         sides = (
-            f"{n}: {run.version} on {run.device}" for n, run in result.runs.items() if run.version
+            f"{n}: {run.version} on {run.device}" for n, run in result.runs.items() if run.device
         )
-        return ["; ".join([f"{steps:,} steps at rate {recipe.learning_rate:g}", *sides])]
+        return [
+            "; ".join(
+                [f"{steps:,} step{'s' * (steps != 1)} at rate {recipe.learning_rate:g}", *sides]
+            )
+        ]
     port = result.runs.get("port")
     ran = (
         [f"port: {port.version} on {port.device}"] if port and port.version and port.device else []
@@ -99,8 +103,9 @@ def _statements(result: Result) -> list[tuple[str, str]]:
     said += [("", result.message)] if result.message else []
     if result.verdict == "mismatch":
         said += _explanation(result)
-    elif result.verdict == "inconclusive":
-        said += _remedies(result)
+    elif result.verdict == "inconclusive" and (steps := result.power_through_step):
+        stop = f"To stop there, give --steps {steps}, or steps={steps} in Python."
+        said.append(("so far", f"The run matches through step {steps:,}. {stop}"))
     if result.verdict != "mismatch":  # whose table says so, and has more pressing things to say
         said += [("not judged", text) for text in unjudged(result)]
     return [*said, ("rerun", result.reproduce)] if result.reproduce else said
@@ -109,17 +114,20 @@ def _statements(result: Result) -> list[tuple[str, str]]:
 def _strength(result: Result) -> list[tuple[str, str]]:
     """What a match is worth."""
     used, tensors = percent(result.tolerance_used), result.tensors
+    still = [_still(tensor) for tensor in tensors if tensor.still_from]
+    while_moving = " while a tensor moves" * bool(still)
     said = [
         ("", f"Every step is within its rounding budget, and uses at most {used} of it."),
         ("tensors", tally(result)),
         (
             "power",
             f"Updates wrong by {result.power:.1e} of their size would have been caught from any "
-            f"step on, and by {result.power_from_start:.1e} from the first.",
+            f"step on{while_moving}, and by {result.power_from_start:.1e} from the first.",
         ),
     ]
-    if still := [_still(tensor) for tensor in tensors if tensor.still_from]:
-        said.append(("judged on staying still", f"{listing(still, TENSORS_SHOWN)}."))
+    if still:
+        names = listing(still, TENSORS_SHOWN)
+        said.append(("still", f"{names}. With no visible update, a tensor must stay where it is."))
     if result.method:
         said.append(("how", METHODS[result.method]))
     elif (agreed := result.agree_through_step) < max(len(r.losses) for r in result.runs.values()):
@@ -150,23 +158,11 @@ def _explanation(result: Result) -> list[tuple[str, str]]:
         name = f"{cause.id} ({cause.detail})" if cause.detail else cause.id
         does = cause.does[0].lower() + cause.does[1:]
         said += [("also" if number else "cause", f"{name}. The port {does}"), ("fix", cause.fix)]
-    if not result.diagnoses:
-        said.append(("cause", "None was confirmed. Not every mistake could be tried on this run."))
+    if result.tensors and not result.diagnoses:  # other names or another length explain themselves
+        said.append(("cause", "Unknown. Only some mistakes could be tried, and no trial fitted."))
     warnings = (shorten(text, WARNING_LENGTH, placeholder=" …") for text in result.warnings)
     said += [("the port warned", text) for text in islice(warnings, WARNINGS_SHOWN)]
     return [*said, ("how", METHODS["widened"])] if result.method == "widened" else said
-
-
-def _remedies(result: Result) -> list[tuple[str, str]]:
-    if not (steps := result.power_through_step):
-        return []
-    said = [
-        ("so far", f"The first {steps:,} steps match. To ask for no more, add --steps {steps}.")
-    ]
-    if result.method in ("free", "widened") and result.runs["port"].version:
-        remedy = "have it yield its live tensors, which can be pinned."
-        said.append(("", f"To judge them all: if the reference yields copies, {remedy}"))
-    return said
 
 
 def _tensors(result: Result) -> Grid:

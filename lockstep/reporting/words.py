@@ -1,5 +1,6 @@
 """What summaries are made of, and the phrases that several of them share."""
 
+import math
 from dataclasses import dataclass, field
 
 from lockstep.results import Understood
@@ -58,4 +59,6 @@ def recipe_words(recipe: Recipe, rate: str | None = None) -> str:
 def percent(share: float | None) -> str:
     if share is None:
         return ""
+    if not math.isfinite(share):
+        return "not finite"
     return f"{share:.1%}" if share <= 1 else f"{share:.2g}×"

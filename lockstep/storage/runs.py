@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +30,7 @@ class SavedRun:
     fingerprint: str | None
     by_row: bool
     """Whether the port was shown to subtract each row's share straight from the weights."""
+    extra_steps: int
 
     def require_same(self, dataset: Dataset) -> None:
         if isinstance(self.data, Problem):  # stored in the run's own dtype
@@ -104,6 +105,7 @@ def _save(trace: Path, run: Recording, content: dict[str, Any], inputs: list[obj
         protect(inputs, [trace, trace.with_suffix(".json")])
         write_trace(trace, run)
         kind = OTHER_MODEL if run.sketched else LOGISTIC
+        content = content | {"extra_steps": run.extra_steps}
         write_stored(trace.with_suffix(".json"), kind, VERSION, content)
 
 
@@ -112,6 +114,7 @@ def load_model_run(trace: Path, problem: Problem) -> tuple[Recording, Recipe, in
     with read_stored(trace.with_suffix(".json"), OTHER_MODEL, VERSION) as content:
         tensors = tensors_of(content["shapes"], DTYPES[content["dtype"]])
         run = Recording(tensors, sketched=True, dtype=content["dtype"], **content["made_with"])
+        run = replace(run, extra_steps=int(content.get("extra_steps", 0)))
         recipe, made_on = Recipe(**content["recipe"]), content["fingerprint"]
         steps = content.get("steps") and int(content["steps"])
     if made_on != _fingerprint(problem):
@@ -119,6 +122,15 @@ def load_model_run(trace: Path, problem: Problem) -> tuple[Recording, Recipe, in
             f"{trace} was made on other data or starting values than setup() gives now."
         )
     return read_trace(trace, Reading(), run), recipe, steps
+
+
+def steps_to_judge(asked: int | None, saved: int | None) -> int | None:
+    """A run that was stopped by `--steps` can be judged only that far."""
+    if asked and saved and asked > saved:
+        raise InputError(
+            f"--steps {asked} is past the end of this run, which was saved at {saved}."
+        )
+    return asked or saved
 
 
 def _fingerprint(problem: Problem) -> str:
@@ -136,12 +148,12 @@ def find_saved(trace: Path) -> SavedRun | None:
         options = content["recipe"] | content["reading"]
         options |= {"init_weights": start["weights"], "init_bias": start["bias"]}
         Options.of(options)
-        by_row = bool(content.get("by_row"))
+        ending = bool(content.get("by_row")), int(content.get("extra_steps", 0))
         if "features" in data:
             own = Problem(np.array(data["features"], float), np.array(data["labels"], float))
-            return SavedRun(options, own, None, by_row)
+            return SavedRun(options, own, None, *ending)
         file = data["path"] and Path(os.path.normpath(trace.resolve().parent / data["path"]))
-        return SavedRun(options, file, data["fingerprint"], by_row)
+        return SavedRun(options, file, data["fingerprint"], *ending)
 
 
 def _is_foreign(path: Path) -> bool:

@@ -38,7 +38,9 @@ def audit(trial: Trial, format: Format) -> Comparison:
     printed = 0 if run.rounding is None else STILL_ROUNDINGS * run.rounding[:steps, -1]
     still_budget[:, -1] += own_rounding + printed
     # With symmetric data the bias's gradient cancels, and Adam follows its rounding.
-    cancels = (gap.budget[:, -1] > np.maximum(movement, still_budget)[:, -1]).all()
+    unjudged = dict.fromkeys(run.unrecorded, "neither the weights nor the bias")
+    if steps and (gap.budget[:, -1] > np.maximum(movement, still_budget)[:, -1]).all():
+        unjudged["bias"] = "a gradient within the rounding of its sum"
     return Comparison(
         port=run,
         expected_steps=case.steps,
@@ -48,8 +50,6 @@ def audit(trial: Trial, format: Format) -> Comparison:
         step=gap,
         still_budget=still_budget,
         expected=expected.value,
-        unjudged={"bias": "its gradient is within the rounding of its sum"}
-        if steps and cancels
-        else {},
+        unjudged=unjudged,
         doubt=doubt,
     )

@@ -32,8 +32,8 @@ ROUNDING_STEPS = 16
 JUMP_STEPS = 2
 """The same for jumps, which have more runs to be taken from and cost more power."""
 
-ONLY_ROUNDING = "its gradient is nothing but rounding"
-NEVER_YIELDED = "it is in problem.start, but is never yielded"
+ONLY_ROUNDING = "no gradient but rounding"
+NEVER_YIELDED = "in problem.start, but never yielded"
 NO_RESPONSE = (
     "No tolerance could be measured: the reference ignores problem.start, and its data has no last "
     "bit to nudge. Have it load its parameters from problem.start."

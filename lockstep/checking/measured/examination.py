@@ -71,15 +71,35 @@ def examine(port: Side | Recording, reference: Reference, dtype: str | None) -> 
     comparison = _early_fault(measurement, free, run) or compare(measurement, run)
     if pins:
         pins.remove()
-    finding = judge(comparison)
-    if reference.ignored_start and len(comparison) and comparison.shares[0, 0] > 1:
+    finding = _in_view_of_the_start(judge(comparison), comparison, reference)
+    return Examination(reference, run, comparison, finding, pins is not None)
+
+
+def _in_view_of_the_start(
+    finding: Finding, comparison: Comparison, reference: Reference
+) -> Finding:
+    """A wrong loss blames the forward pass only where both sides are known to hold equal values."""
+    first_loss_differs = len(comparison) > 0 and comparison.shares[0, 0] > 1
+    if reference.ignored_start and first_loss_differs:
         names = listing(reference.ignored_start, NAMES_SHOWN)
         message = (
             f"The reference ignores problem.start for {names}, and the sides' first losses differ. "
-            "Have it load those parameters from there."
+            "Have it load them from there."
         )
-        finding = Finding(Inconclusive(), message, judged_as=format.name)
-    return Examination(reference, run, comparison, finding, pins is not None)
+        return Finding(Inconclusive(), message, judged_as=finding.judged_as)
+    start = reference.problem.start
+    if first_loss_differs:
+        unknown = [
+            t.name for t in comparison.tensors if t.kind == "parameter" and t.name not in start
+        ]
+        doubt = "problem.start has no {}, so the sides may have begun apart."
+    else:
+        unknown = [name for name in start if name not in reference.plain.shapes]
+        doubt = "The sides never yield {}, so they may have parted there."
+    if unknown and finding.fault_in == "forward pass":
+        message = f"{finding.message} {doubt.format(listing(unknown, NAMES_SHOWN))}"
+        return replace(finding, message=message).with_evidence(fault_in=None)
+    return finding
 
 
 def _pins(reference: Reference) -> Pins | None:

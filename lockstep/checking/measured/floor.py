@@ -24,7 +24,8 @@ def own_rounding(measurement: Measurement) -> Array:
     reference = measurement.reference
     is_buffer = np.array([False, *(tensor.kind == "buffer" for tensor in reference.plain.tensors)])
     units = (OWN_ROUNDING + is_buffer * reference.sum_rounding) * measurement.units
-    return units * np.maximum(measurement.sizes, measurement.moves.whole) + measurement.format.tiny
+    flushed = measurement.format.tiny * (units > 0)
+    return units * np.maximum(measurement.sizes, measurement.moves.whole) + flushed
 
 
 def floor_of(measurement: Measurement) -> Apart:

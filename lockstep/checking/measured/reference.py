@@ -47,8 +47,10 @@ class Reference:
                 f"At step {len(plain) + 1} the reference yields a loss that is not one number, or "
                 "other names or shapes than before."
             )
-        if not 0 < len(plain) <= MOST_STEPS:
-            raise WorkerError(f"The reference must yield from 1 to {MOST_STEPS:,} steps.")
+        if not len(plain):
+            raise WorkerError("The reference yields no step.")
+        if len(plain) > MOST_STEPS:
+            raise WorkerError(f"The reference goes on past {MOST_STEPS:,} steps. Give --steps.")
         return cls(side, problem, recipe, plain, stops_early=len(plain) == steps)
 
     def again(self, steps: int, steering: Steering | None = None, head: int = 0) -> Recording:
@@ -114,17 +116,17 @@ class Reference:
         return {k: v for k, v in self.offered_start.items() if k not in self.ignored_start}
 
     @cached_property
-    def pinnable(self) -> list[Quantity]:
-        """The tensors in which a write takes effect. A generator may yield copies, where none does.
-
-        One that never moves needs no pin, and may be a constant that later runs still use.
-        """
-        if len(self.plain) < WHOLE_STEPS:
-            return []
+    def moving(self) -> list[Quantity]:
+        """Only these need a pin. One that stays still may be a constant that later runs use."""
         moves = lengths.moves(self.plain, self.start).whole[:, 1:].T
         pairs = zip(self.plain.tensors, moves, strict=True)
-        moving = [tensor for tensor, moved in pairs if moved.any() and tensor.kind != "counter"]
-        if not moving:
+        return [tensor for tensor, moved in pairs if moved.any() and tensor.kind != "counter"]
+
+    @cached_property
+    def pinnable(self) -> list[Quantity]:
+        """The tensors in which a write takes effect. In a yielded copy, none does."""
+        moving = self.moving
+        if not moving or len(self.plain) < WHOLE_STEPS:
             return []
         first, second = (
             dict(zip(self.plain.shapes, step, strict=True)) for step in self.plain.head

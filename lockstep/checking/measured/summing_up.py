@@ -1,10 +1,11 @@
 """From a port and its reference to the result of `check --reference`."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 from lockstep.checking.measured import lengths
 from lockstep.checking.measured.examination import Examination, examine
-from lockstep.checking.measured.mistakes import explained
+from lockstep.checking.measured.mistakes import explained, names_of
 from lockstep.checking.measured.reference import Reference
 from lockstep.checking.measured.widening import widened
 from lockstep.recording.values import Recording
@@ -21,6 +22,8 @@ def judge_model(
     wide = side and widened(side, as_written)
     deciding: Examination = wide or as_written
     finding, steps = explained(deciding, side), len(reference.plain)
+    remarks = _remarks(finding, as_written, can_run=side is not None, dtype=dtype)
+    finding = replace(finding, message=" ".join([finding.message, *remarks]).strip())
     run = _run("port", finding, as_written.port)
     if deciding.comparison is not None:
         run = replace(run, shares=deciding.comparison.shares.max(axis=1))
@@ -34,6 +37,25 @@ def judge_model(
         parameter_names=[f"‖{name}‖" for name in reference.plain.shapes],
     )
     return result, as_written.port
+
+
+def _remarks(
+    finding: Finding, as_written: Examination, can_run: bool, dtype: str | None
+) -> Iterator[str]:
+    """What the user may take for granted, but was not so."""
+    reference = as_written.reference
+    if finding.verdict == "match" and reference.ignored_start:
+        yield f"The reference ignores problem.start for {names_of(reference.ignored_start)}."
+    if finding.verdict == "match" and dtype not in (None, finding.judged_as):
+        yield f"The code did not follow --dtype {dtype}."
+    lost_power = finding.verdict == "inconclusive" and finding.power_through_step
+    if can_run and (lost_power or (finding.verdict == "match" and as_written.pinned)):
+        copies = [tensor.name for tensor in reference.moving if tensor not in reference.pinnable]
+        if copies:
+            yield (
+                f"The reference yields copies of {names_of(copies)}, which cannot be pinned. Its "
+                "live tensors would keep more power."
+            )
 
 
 def _run(name: str, finding: Finding, recording: Recording) -> Run:
