@@ -245,11 +245,13 @@ def test_last_bit_randomness_joins_the_spread():
 
 
 @pytest.mark.parametrize("optimizer", ["sgd", "adam"])
-def test_a_gradient_that_cancels_from_a_zero_start_raises_no_alarm(optimizer):
+@pytest.mark.parametrize("idle_steps", [0, 1], ids=["at-once", "warm-up"])
+def test_a_gradient_that_cancels_from_a_zero_start_raises_no_alarm(optimizer, idle_steps):
     def softmax(problem, recipe, total):
         p = {name: value.copy() for name, value in problem.start.items()}
         updates = {k: OPTIMIZERS[recipe.optimizer](v, recipe.learning_rate) for k, v in p.items()}
         x, chosen = problem.features, np.eye(3, dtype="float32")[problem.labels]
+        yield from [(1.0, p)] * idle_steps
         for step in range(1, 11):
             z = x @ p["weights"] + p["bias"]
             log_p = z - np.logaddexp.reduce(z, axis=1, keepdims=True)

@@ -90,11 +90,18 @@ class Nudge:
         """Whole numbers stay, also where floats hold them, since they may be classes or tokens."""
         data = problem.features, problem.labels
         features, labels = (self.of(own) if _has_fractions(own) else own for own in data)
-        # From a start of zeros a gradient can cancel exactly, which only a moved zero shows.
-        # They move less beside large features, which would magnify the nudge.
-        scale = max(1.0, float(np.abs(features).mean())) if _has_fractions(features) else 1.0
-        start = {name: self.of(values, 1 / scale) for name, values in problem.start.items()}
+        zeros_as = _size_of_zeros(problem)
+        start = {name: self.of(values, zeros_as) for name, values in problem.start.items()}
         return Problem(features, labels, start)
+
+
+def _size_of_zeros(problem: Problem) -> float:
+    """At parameters of zero a gradient can cancel exactly, which only a moved zero shows.
+
+    They move less beside large features, which would magnify the nudge.
+    """
+    features = problem.features
+    return 1 / max(1.0, float(np.abs(features).mean())) if _has_fractions(features) else 1.0
 
 
 def _has_fractions(values: Array) -> bool:
@@ -123,13 +130,15 @@ class Steering:
             name: np.subtract(start[name], nudged.start[name], dtype=float).reshape(-1)
             for name in shapes_of(self.from_start)
         }
+        zeros_as = _size_of_zeros(problem)
         for number, (loss, live) in enumerate(checked(train(nudged, recipe)), start=1):
             own = {name: to_array(tensor) for name, tensor in live.items()}
             for name in undo.keys() & own.keys():
                 own[name] = own[name] + undo[name].reshape(own[name].shape)
             yield loss, own
             pins = self.pins.read(number) if self.pins else {}
-            pins = {name: self.nudge.of(pin) if self.nudge else pin for name, pin in pins.items()}
+            if self.nudge:  # under a warm-up, a tensor may still be at its start of zeros
+                pins = {k: self.nudge.of(v, 0 if v.any() else zeros_as) for k, v in pins.items()}
             # Before any write, since tied weights share their memory.
             undo |= {k: np.subtract(own[k].reshape(-1), pins[k], dtype=float) for k in pins}
             for name, values in pins.items():
