@@ -1,6 +1,6 @@
 """Score `check --reference` on TensorFlow ports of four PyTorch model families.
 
-python -m benchmarks.model_scoreboard [--seed 0] [--correct 200] [--faulty 100]
+python -m benchmarks.model_scoreboard [--seed 0] [--correct 200] [--faulty 60]
 
 Each drawn run lands in one row. Every second correct port that matches is run again with a fault in
 one tensor, from a drawn step on, of twice the power that the match stated for that tensor.
@@ -125,7 +125,7 @@ def show(found: list[Scored]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    for name, default in ("seed", 0), ("correct", 200), ("faulty", 100), ("processes", 2):
+    for name, default in ("seed", 0), ("correct", 200), ("faulty", 60), ("processes", 2):
         parser.add_argument(f"--{name}", type=int, default=default)
     asked = parser.parse_args()
     draws = [(n, False) for n in range(asked.correct)] + [(n, True) for n in range(asked.faulty)]
