@@ -171,7 +171,8 @@ def test_a_reference_that_ignores_its_start_is_recognised(checked):
     )
     tokens = replace(problem, features=problem.features.round())
     deaf = checked(partial(network, fault="spelling"), own_start, tokens, recipe)
-    assert (deaf.verdict, "ignores problem.start" in deaf.message) == ("inconclusive", True)
+    assert (deaf.verdict, deaf.power_through_step) == ("inconclusive", 0)
+    assert "ignores problem.start" in deaf.message
     assert checked(partial(network, fault="rate"), own_start, tokens, recipe).verdict == "mismatch"
 
 

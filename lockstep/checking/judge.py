@@ -134,6 +134,8 @@ def _agreement(blank: Finding, comparisons: list[Comparison]) -> Finding:
     shown = np.logical_or.accumulate(power.seen[:, learning].any(axis=1))
     enough = (power.accounted_for[:, judged].all(axis=1) & shown)[:steps]
     vouched = int(np.flatnonzero(enough).max(initial=-1)) + 1
+    if first.doubt and steps == len(first.port):  # it is no late step that is in doubt
+        vouched = 0
     blank = replace(blank, tensors=_states(comparisons, power, steps))
     if vouched == steps and not first.doubt:
         return replace(blank, evidence=Match(steps))
