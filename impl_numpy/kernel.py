@@ -10,6 +10,7 @@ Fast-math is limited to reordering sums and fusing multiply-adds, which every bu
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -136,7 +137,7 @@ def sweep(
         z[i], z[i + 1], z[i + 2], z[i + 3] = z0, z1, z2, z3
 
 
-@njit(fastmath=ANY_ORDER, nogil=True, cache=True, error_model="numpy")
+@njit(fastmath=ANY_ORDER, nogil=True, error_model="numpy")
 def sums(features: Array, labels: Array, weights: Array, bias: Any, is_squared: bool) -> Array:
     """The summed loss, then the summed gradient for the weights and the bias, in one array."""
     n, d = features.shape
@@ -169,3 +170,7 @@ def sums(features: Array, labels: Array, weights: Array, bias: Any, is_squared: 
     for j in range(d):
         totals[1 + j] = gradient[j]
     return totals
+
+
+with suppress(RuntimeError):  # with no folder to write to, it is compiled for each run
+    sums.enable_caching()

@@ -113,6 +113,7 @@ class Columns(Group):
 
     target: str | int | None = None
     features: str | Sequence[str | int] | None = None
+    exclude: str | Sequence[str | int] | None = None
     categorical: str | Sequence[str | int] | None = None
     positive: object = None
     standardize: bool | None = None

@@ -12,6 +12,7 @@ from lockstep_spec import Array, Recipe
 
 Verdict = Literal["match", "mismatch", "error", "inconclusive"]
 EXIT_CODES = {"match": 0, "mismatch": 1, "error": 2, "inconclusive": 3}
+CONTROL_CHARACTERS = r"[\x00-\x08\x0b-\x1f\x7f-\x9f]"  # a terminal would obey them
 GRAVEST_FIRST: list[Verdict] = ["mismatch", "error", "inconclusive", "match"]
 FaultIn = Literal["forward pass", "update", "logging"]
 

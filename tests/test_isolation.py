@@ -74,7 +74,7 @@ def test_printing_does_not_disturb_json(run, write):
     assert run("check", write("port.py", port), "--json").json["verdict"] == "match"
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
 def test_no_process_stays_behind(write, tmp_path, number):
     port = write("port.py", f"{HEAD}    subprocess.run(['sleep', '600'])\n    yield")
     environment = os.environ | {"TMPDIR": str(tmp_path)}
@@ -175,3 +175,21 @@ def test_no_module_hides_a_public_function():
     modules = {module.name for module in pkgutil.iter_modules(lockstep.__path__)}
     assert "results" in modules
     assert modules.isdisjoint(lockstep.__all__)
+
+
+def test_a_port_in_a_package_may_use_relative_imports(tmp_path, write):
+    (tmp_path / "mine/loops").mkdir(parents=True)
+    write("mine/__init__.py", "from impl_numpy import train")
+    write("mine/loops/__init__.py", "")
+    assert lockstep.check(write("mine/loops/port.py", "from .. import train")).verdict == "match"
+
+
+def test_workers_meet_in_a_temporary_folder_with_a_space(run, tmp_path):
+    (folder := tmp_path / "my files").mkdir()
+    line = ["compare", "--backends", "torch", "--workers", 2, "--device", "cpu", "--timeout", 60]
+    assert run(*line, env=os.environ | {"TMPDIR": str(folder)}).returncode == 0
+
+
+def test_compiling_needs_no_folder_to_write_to():
+    no_cache = "import numba.core.caching as c; c.CacheImpl._locator_classes = []"
+    subprocess.run([sys.executable, "-c", f"{no_cache}; import impl_numpy.kernel"], check=True)

@@ -76,6 +76,7 @@ COLUMNS = panel(
     "Reading DATA",
     flag("target", str, "COLUMN", "By name or number. Default: the last."),
     flag("features", str, "A,B", "By name or number. Default: all others."),
+    flag("exclude", str, "A,B", "Columns to leave out."),
     flag("categorical", str, "A,B", "Columns to one-hot although they hold numbers."),
     flag("positive", str, "VALUE", "The positive class. Default: the later in sorted order."),
     flag("standardize", bool, None, "Give each feature mean 0 and spread 1."),
@@ -88,7 +89,7 @@ READING = panel(
     flag(
         "header", bool, None, "Where the file does not show if it has one.", "--header/--no-header"
     ),
-    flag("sheet", str, "NAME", "Of a workbook. Default: the first."),
+    flag("sheet", str, "NAME", "Of a workbook. Default: the first visible."),
 )
 JSON = panel("Output", flag("json", bool, None, "Print the result as JSON."))
 REPORT = panel("Output", flag("report", Path, "PAGE.html", "Write a page with pictures."))

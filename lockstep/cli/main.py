@@ -4,9 +4,9 @@ import json
 import signal
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Annotated, Any
+from typing import IO, Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -111,15 +111,21 @@ def predict(
     output: Annotated[
         Path | None, Option("-o", "--output", metavar="FILE", help="Default: standard output.")
     ] = None,
+    keep: Annotated[
+        str | None, Option(metavar="A,B", help="Columns to pass on, such as an id to join by.")
+    ] = None,
     backend: Backend = "numpy",
     **options: Any,
 ) -> None:
     """Write probability,class for each row, as CSV."""
     as_json = options["json"]
     with outcome(options, stderr=True) as conclude:
-        predictions = lockstep.predict(model, data, output=output, backend=backend, **options)
+        predictions = lockstep.predict(
+            model, data, output=output, keep=keep, backend=backend, **options
+        )
         if output is None and not as_json:
-            predictions.write(sys.stdout)
+            with standard_output("utf-8") as file:
+                predictions.write(file)
         conclude(predictions)
 
 
@@ -153,12 +159,21 @@ def outcome(options: dict[str, Any], stderr: bool = False) -> Iterator[Any]:
 
     as_json = options.pop("json", False)
 
+    def print_json(result: Record) -> None:
+        with standard_output("ascii") as file:
+            print(json.dumps(result.to_json(), indent=2), file=file)
+
     def conclude(result: Record) -> None:
         verdict = getattr(result, "verdict", "match")
         if as_json:
-            print(json.dumps(result.to_json(), indent=2))
+            print_json(result)
+        elif stderr or verdict == "error":
+            show(result, Console(stderr=True, highlight=False))
         else:
-            show(result, Console(stderr=stderr or verdict == "error", highlight=False))
+            with (console := Console(highlight=False)).capture() as captured:
+                show(result, console)
+            with standard_output(sys.stdout.encoding) as file:
+                file.write(captured.get())
         raise typer.Exit(EXIT_CODES[verdict])
 
     try:
@@ -168,14 +183,32 @@ def outcome(options: dict[str, Any], stderr: bool = False) -> Iterator[Any]:
             str(error) if isinstance(error, lockstep.LockstepError) else f"Out of memory. {error}"
         )
         if as_json:
-            print(json.dumps(Finding(Failure(), message).to_json(), indent=2))
+            with suppress(lockstep.LockstepError):  # the error may be that very output
+                print_json(Finding(Failure(), message))
         Console(stderr=True).print(plain("error: ", "bold red") + plain(message), soft_wrap=True)
         raise typer.Exit(EXIT_CODES["error"]) from None
 
 
+@contextmanager
+def standard_output(encoding: str) -> Iterator[IO[str]]:
+    """A stream of our own, since Python's drops part of a write when it runs unbuffered."""
+    try:
+        with open(
+            sys.stdout.fileno(), "w", encoding=encoding, errors="replace", closefd=False
+        ) as file:
+            yield file
+    except BrokenPipeError:  # the reader has seen enough, which changes no verdict
+        pass
+    except OSError as error:
+        raise lockstep.InputError(f"Cannot write to standard output: {error.strerror}.") from None
+
+
 def main() -> None:
-    # Unwind on SIGTERM as on Ctrl-C, so that workers and temporary files are cleared away.
-    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    # Unwind as on Ctrl-C, so that workers and temporary files are cleared away. Under nohup, a
+    # hang-up stays ignored.
+    for stop in signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM):
+        if signal.getsignal(stop) != signal.SIG_IGN:
+            signal.signal(stop, lambda number, frame: sys.exit(128 + number))
     for stream in sys.stdout, sys.stderr:
         stream.reconfigure(errors="replace")  # type: ignore[union-attr]
     try:

@@ -1,6 +1,7 @@
 """`lockstep predict`: apply a saved model to a table."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from lockstep.fitting.results import Fit, Predictions
 from lockstep.options import Options
 from lockstep.reporting import deliver
 from lockstep.storage.files import PathLike, protect, writing
+from lockstep.tables import scaling
 from lockstep.tables.encoding import read_encoded
 from lockstep_spec import InputError, Problem
 
@@ -24,12 +26,14 @@ def predict(
     data: object,
     output: PathLike | None = None,
     *,
+    keep: str | Sequence[str | int] | None = None,
     backend: str = "numpy",
     **options: Any,
 ) -> Predictions:
     """Give each row's probability and class, and write them to `output` if that is given.
 
-    `model` is a model file or what `train` returned. Columns are matched by name. The other
+    `model` is a model file or what `train` returned. Columns are matched by name, and those
+    in `keep` are passed on beside the predictions. The other
     keywords are the command's options: see `lockstep.options.Options`.
     """
     settings = Options.of(options)
@@ -42,7 +46,11 @@ def predict(
     fitted = model.model if isinstance(model, Fit) else Model.load(model)
     encoding, weights, bias = fitted.encoding, fitted.parameters[:-1], fitted.parameters[-1:]
     source = (data.features, data.labels) if isinstance(data, Problem) else data
-    dataset = read_encoded(source, settings.reading, encoding)
+    dataset = read_encoded(source, settings.reading, encoding, keep)
+    if clash := dataset.kept.keys() & {"probability", "class"}:
+        raise InputError(f"--keep {min(clash)} would hide the prediction's own column. Rename it.")
+    if settings.recipe().dtype != "float64":  # large offsets, as of timestamps, would cancel there
+        bias = bias + scaling.centre(dataset.features) @ weights
     with engine_for(backend, settings) as engine:
         problem = Problem(dataset.features, dataset.labels, {"weights": weights, "bias": bias})
         probabilities = engine.probabilities(problem, settings.recipe())
@@ -64,6 +72,7 @@ def predict(
     result = Predictions(
         probabilities=probabilities,
         classes=np.array([encoding.negative, encoding.positive], object)[positive.astype(int)],
+        kept=dataset.kept,
         accuracy=accuracy,
         log_loss=log_loss,
         data=understood,

@@ -46,7 +46,7 @@ def train(
     backend_names([backend], settings)
     refuse({"steps": settings.running.steps}, "to train. Use --epochs")
     parts = Parts.of(data)
-    protect([*parts.paths] if parts else [data], [output, report])
+    protect([data], [output, report])
     with engine_for(backend, settings, may_cluster=True) as engine:
         dataset = _read(data, parts, settings, engine)
         fit = _fit(dataset, settings, engine)
@@ -69,7 +69,7 @@ def _read(data: object, parts: Parts | None, options: Options, engine: Engine) -
     dataset = read(own_part(parts, engine) if parts else data, options, engine.gather)
     if isinstance(data, Problem):
         dataset = replace(dataset, features=dataset.features.astype(float))
-    dataset = dataset.without(dataset.constant(engine.gather))
+    dataset = dataset.without(dataset.constant(engine.gather), "constant").without_row_counters()
     if not dataset.encoding.features:
         raise InputError(
             f"{dataset.source}: every feature is constant, so there is nothing to fit."
@@ -84,7 +84,7 @@ def _fit(dataset: Dataset, options: Options, engine: Engine) -> Fit:
     surface = Surface(
         features,
         labels,
-        names,
+        [column.name for column in dataset.encoding.columns for _ in column.features],
         int(n_rows),
         recipe.l2,
         recipe.loss,

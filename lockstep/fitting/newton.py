@@ -8,6 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 
 import numpy as np
 
@@ -40,6 +41,7 @@ class Surface:
     features: Array
     labels: Array
     names: list[str]
+    """Each feature's column, as the file names it."""
     n_rows: int
     l2: float
     loss: str
@@ -189,11 +191,12 @@ def _require_independent(surface: Surface) -> None:
     values, vectors = np.linalg.eigh(gram / np.outer(spread, spread))
     if (null := values <= COLLINEAR * max(1, values[-1])).any():
         involved = np.hypot.reduce(vectors[:, null], axis=1) > INVOLVED
-        names = [name for name, is_in in zip(surface.names, involved, strict=True) if is_in]
+        columns = dict.fromkeys(compress(surface.names, involved))
         few_rows = " There are too few rows for so many features." * (surface.n_rows <= len(gram))
         raise InputError(
-            f"These columns are collinear, so no single fit exists: {listing(names)}.{few_rows} "
-            f"Leave {null.sum()} of them out with --features, or add a penalty such as --l2 0.01."
+            f"These columns are collinear, so no single fit exists: {listing(columns)}.{few_rows} "
+            f"Leave {'one' if null.sum() == 1 else 'some'} out with --exclude, or add a penalty "
+            "such as --l2 0.01."
         )
 
 
@@ -201,7 +204,7 @@ def _separable(surface: Surface, direction: Array, rows: str) -> InputError:
     pull = np.abs(direction[:-1]) * np.sqrt(np.diag(surface.gram)[:-1])
     names = [surface.names[i] for i in np.argsort(-pull) if pull[i] > PULLING * pull.max()]
     return InputError(
-        f"The data is separable: {listing(names)} can predict {rows} perfectly, so the "
-        "coefficients grow without end and no maximum-likelihood fit exists. "
+        f"The data is separable: {listing(dict.fromkeys(names))} can predict {rows} perfectly, "
+        "so the coefficients grow without end and no maximum-likelihood fit exists. "
         "Add a penalty such as --l2 0.01."
     )

@@ -5,7 +5,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from lockstep.fitting.engine import Engine
-from lockstep.tables.dataset import Parts
+from lockstep.tables.dataset import Parts, partitions
 from lockstep_spec import InputError
 
 IDENTIFYING_BYTES = 1 << 16  # a Parquet file ends with its row counts and column statistics
@@ -37,6 +37,8 @@ def _identity(path: Path) -> str:
         with path.open("rb") as file:
             size = file.seek(0, 2)
             file.seek(max(0, size - IDENTIFYING_BYTES))
-            return f"{path.name} {size} {hashlib.sha256(file.read()).hexdigest()}"
+            return (
+                f"{partitions(path)} {path.name} {size} {hashlib.sha256(file.read()).hexdigest()}"
+            )
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None

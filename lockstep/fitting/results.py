@@ -7,11 +7,13 @@ from typing import IO
 import numpy as np
 
 from lockstep.fitting.model import Model
-from lockstep.results import Shown, Understood, unlisted
+from lockstep.results import CONTROL_CHARACTERS, Shown, Understood, unlisted
 from lockstep_spec import Array, Recipe
 
 LOGIT_BINS = np.linspace(-20, 20, 4001)  # beyond ±20 a probability is 0 or 1 to eight digits
 ROWS_WRITTEN_AT_ONCE = 1 << 18  # a few megabytes of text
+FORMULA = r"^\s*[=+\-@]"
+SIGNED_NUMBER = r"^[+\-][\d.]+(e[+\-]?\d+)?$"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,25 +49,28 @@ class Predictions(Shown):
     probabilities: Array
     """Of the positive class."""
     classes: Array
+    kept: dict[str, list[str]]
+    """The columns that `keep` named, as the table writes them."""
     accuracy: float | None
     log_loss: float | None
     """With the accuracy, over the rows whose class the table gives."""
     data: Understood
 
     def write(self, file: IO[str]) -> None:
-        """As CSV. A class that a spreadsheet would run as a formula gets a leading apostrophe."""
+        """As CSV. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
         import polars as pl
+
+        def as_text(name: str, values: list[str]) -> pl.Series:
+            cells = pl.Series(name, values, pl.String)
+            runs = cells.str.contains(FORMULA) & ~cells.str.contains(SIGNED_NUMBER)
+            cells = ("'" + cells).zip_with(runs, cells).alias(re.sub(FORMULA, r"'\g<0>", name))
+            return cells.str.replace_all(CONTROL_CHARACTERS, "�") if file.isatty() else cells
 
         for first in range(0, len(self.classes), ROWS_WRITTEN_AT_ONCE):
             rows = slice(first, first + ROWS_WRITTEN_AT_ONCE)
-            names = pl.Series("class", self.classes[rows].tolist())
-            names = names.replace({name: _as_text(name) for name in names.unique()})
-            table = pl.DataFrame([pl.Series("probability", self.probabilities[rows]), names])
+            table = pl.DataFrame([
+                *(as_text(name, values[rows]) for name, values in self.kept.items()),
+                pl.Series("probability", self.probabilities[rows]),
+                as_text("class", self.classes[rows].tolist()),
+            ])  # fmt: skip
             file.write(table.write_csv(include_header=first == 0))
-
-
-def _as_text(name: str) -> str:
-    is_formula = re.match(r"\s*[=+\-@]", name) and not re.fullmatch(
-        r"[+\-][\d.]+(e[+\-]?\d+)?", name
-    )
-    return f"'{name}" if is_formula else name

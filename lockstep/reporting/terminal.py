@@ -9,6 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from lockstep.reporting.summary import summarise
+from lockstep.results import CONTROL_CHARACTERS
 
 COLOURS = {"match": "green", "mismatch": "red", "error": "red", "inconclusive": "yellow"}
 UNWRAPPED = 200  # the width where there is no terminal to fit
@@ -38,7 +39,7 @@ def show(result: object, console: Console) -> None:
 
 def plain(text: str, style: str = "") -> Text:
     """Users' text stays text: no markup, and no control character reaches the terminal."""
-    return Text(re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "�", text), style)
+    return Text(re.sub(CONTROL_CHARACTERS, "�", text), style)
 
 
 def captured(result: object) -> str:

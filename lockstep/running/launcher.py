@@ -1,5 +1,6 @@
 """Starting sides, and making sure that nothing of them stays behind."""
 
+import errno
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -10,6 +11,7 @@ from pathlib import Path
 from lockstep.running.process import Process
 from lockstep.running.side import Scratch, Side
 from lockstep.running.targets import Target
+from lockstep_spec import InputError
 
 PEER_SHARE = 0.75  # of the time limit, so that workers report a silent peer before they are killed
 
@@ -34,9 +36,10 @@ class Launcher:
         grouped = launched or (workers > 1 and name != "numpy")
         if name == "torch" and workers > 1:
             # A file is the rendezvous, because PyTorch's TCP store listens on every interface.
+            # Its path is not escaped as a URL's, since PyTorch would not undo that.
             loopback = "lo0" if sys.platform == "darwin" else "lo"
             group = {
-                "LOCKSTEP_RENDEZVOUS": self.scratch.path().as_uri(),
+                "LOCKSTEP_RENDEZVOUS": f"file://{self.scratch.path()}",
                 "WORLD_SIZE": str(workers),
                 "GLOO_SOCKET_IFNAME": loopback,
                 "NCCL_SOCKET_IFNAME": loopback,
@@ -59,6 +62,14 @@ def launching(
     pythons: Mapping[str, str], devices: Mapping[str, str], timeout: float
 ) -> Iterator[Launcher]:
     """However the block ends, no process and no temporary file stays behind."""
-    with ExitStack() as stack:
-        folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="lockstep-"))
-        yield Launcher(stack, Scratch(Path(folder)), pythons, devices, timeout)
+    folder = None
+    try:
+        with ExitStack() as stack:
+            folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="lockstep-"))
+            yield Launcher(stack, Scratch(Path(folder)), pythons, devices, timeout)
+    except OSError as error:
+        if folder and error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise InputError(
+            f"Cannot write a temporary file: {error.strerror}. Set TMPDIR to a folder with room."
+        ) from None

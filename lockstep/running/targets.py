@@ -11,6 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
+from itertools import takewhile
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -99,6 +100,10 @@ def _run_file(file: str) -> dict[str, Any]:
     sys.path = [str(Path(file).parent), *sys.path, str(Path.cwd())]
     # Under its own name where that is free, so that processes that it spawns can import it.
     module = ModuleType("lockstep_port" if Path(file).stem in sys.modules else Path(file).stem)
+    folders = Path(file).parents
+    if packages := list(takewhile(lambda folder: (folder / "__init__.py").is_file(), folders)):
+        sys.path.append(str(packages[-1].parent))  # so that relative imports work
+        module.__package__ = ".".join(folder.name for folder in reversed(packages))
     module.__file__, sys.modules[module.__name__] = file, module
     exec(compile(Path(file).read_bytes(), file, "exec"), vars(module))
     return vars(module)

@@ -9,9 +9,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
+from lockstep.tables.dataset import Parts
 from lockstep_spec import InputError
 
 PathLike = str | os.PathLike[str]
+
+# A file name that is not UTF-8 may be part of the text. Escaped, it is still valid in JSON.
+AS_TEXT: dict[str, Any] = {"encoding": "utf-8", "errors": "backslashreplace", "newline": ""}
 
 
 @contextmanager
@@ -21,12 +25,12 @@ def writing(path: PathLike) -> Iterator[IO[str]]:
     draft = target.with_name(f".{target.name}.{secrets.token_hex(4)}.tmp")
     try:
         if Path(path).exists() and not Path(path).is_file():  # such as a pipe: nothing to replace
-            with Path(path).open("w", encoding="utf-8", newline="") as file:
+            with Path(path).open("w", **AS_TEXT) as file:
                 yield file
             return
         target.parent.mkdir(parents=True, exist_ok=True)
         try:
-            with draft.open("w", encoding="utf-8", newline="") as file:
+            with draft.open("w", **AS_TEXT) as file:
                 if target.exists():  # a private file stays private
                     shutil.copymode(target, draft)
                 yield file
@@ -39,16 +43,30 @@ def writing(path: PathLike) -> Iterator[IO[str]]:
 
 def protect(inputs: list[object], outputs: list[PathLike | None]) -> None:
     """Refuse to write over a file that the same command reads or writes."""
-    taken = {Path(path).resolve() for path in inputs if isinstance(path, str | os.PathLike)}
+    taken: list[Path] = []
+    for source in inputs:
+        if parts := Parts.of(source):
+            taken += parts.paths
+        elif isinstance(source, str | os.PathLike):
+            taken.append(Path("/dev/stdin" if source == "-" else source))
     for output in (output for output in outputs if output is not None):
         if not isinstance(output, str | os.PathLike):
             raise InputError(
                 f"An output must be a path, not a {type(output).__name__}. Features and labels "
                 "are given as one pair: (features, labels)."
             )
-        if Path(output).resolve() in taken:
+        if any(_is_same(Path(output), path) for path in taken):
             raise InputError(f"{output} is already in use by this command: choose another name.")
-        taken.add(Path(output).resolve())
+        taken.append(Path(output))
+
+
+def _is_same(one: Path, other: Path) -> bool:
+    """Only the file system knows of links, and of whether letter case counts."""
+    return (
+        one.samefile(other)
+        if one.is_file() and other.exists()
+        else one.resolve() == other.resolve()
+    )
 
 
 def write_stored(path: PathLike, kind: str, version: int, content: dict[str, Any]) -> None:

@@ -58,7 +58,7 @@ def save_runs(
 ) -> None:
     """Write NAME.csv and NAME.json for each run. Without a dataset, the case is a built-in one."""
     reading = options.columns.given() | options.reading.given()
-    for name in "features", "categorical":
+    for name in "features", "exclude", "categorical":
         if value := reading.get(name):
             reading[name] = value if isinstance(value, str) else listed(value)
     is_file = isinstance(data, str | os.PathLike) and data != "-"

@@ -1,6 +1,7 @@
 """From a table's cells to numbers and categories. No row vanishes unreported."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
@@ -9,9 +10,10 @@ import polars as pl
 
 from lockstep.results import listing
 from lockstep.tables.layout import MISSING, is_missing, is_number_like
-from lockstep.tables.sources import spelled
-from lockstep.tables.table import Chunk, Table, level_key, require_size
+from lockstep.tables.table import MAX_LEVELS, Chunk, Table, level_key, require_size
 from lockstep_spec import Array, InputError
+
+SPELLINGS_PER_LEVEL = 4  # in letter case and spacing: more than even typed data has
 
 
 @dataclass
@@ -51,6 +53,9 @@ class Cells:
     """By the column's number in the table."""
     lines: Array
     notes: list[str]
+    dropped: int
+    kept: dict[str, list[str]]
+    """The columns that were asked for as they are written."""
 
 
 def read_cells(
@@ -60,17 +65,22 @@ def read_cells(
     text: set[int],
     drop_missing: bool,
     target_required: bool = True,
+    keep: Sequence[int] = (),
 ) -> Cells:
     """Read the features and the target, those in `text` as categories and the rest as numbers."""
     wanted = [*features, *([] if target is None else [target])]
     required = len(wanted) if target_required else len(features)
     categories = {i: Categories() for i in wanted if i in text}
     values, targets, lines, dropped, empty = np.empty((0, len(features))), [], [], [], 0
+    kept: dict[str, list[str]] = {table.names[i]: [] for i in keep}
+    _require_usable(table, [*wanted[:required], *keep])
 
-    for chunk in _read_ahead(table.chunks({i for i in wanted if i not in text})):
+    for chunk in _read_ahead(table.chunks(set(wanted) - text - set(keep))):
         columns = chunk.cells.get_columns()
+        for i in text.intersection(wanted[:required]):
+            _require_few_values(table.names[i], columns[i])
         block = pl.DataFrame({
-            str(i): categories[i].encode(_text(columns[i])) if i in text
+            str(i): categories[i].encode(columns[i]) if i in text
             else to_numbers(columns[i], table.decimal)
             for i in wanted
         }).to_numpy(order="c")  # fmt: skip
@@ -91,6 +101,8 @@ def read_cells(
         values[filled:] = block[:, : len(features)]
         targets.append(block[:, len(features) :].flatten())
         lines.append(chunk.lines[good])
+        for name, i in zip(kept, keep, strict=True):
+            kept[name] += columns[i].filter(good).fill_null("").to_list()
 
     notes = [f"Passed over {empty:,} empty row(s)."] if empty else []
     if dropped:
@@ -98,7 +110,32 @@ def read_cells(
             f"Dropped {len(dropped):,} row(s) with a missing value or stray text, on "
             f"{table.line_word} {listing(map(str, dropped), 5)}."
         )
-    return Cells(values, np.concatenate(targets), categories, np.concatenate(lines), notes)
+    return Cells(
+        values,
+        np.concatenate(targets),
+        categories,
+        np.concatenate(lines),
+        notes,
+        len(dropped),
+        kept,
+    )
+
+
+def _require_usable(table: Table, columns: list[int]) -> None:
+    for i in (i for i in columns if i in table.unusable):
+        raise InputError(
+            f"Column {table.names[i]!r} has the type {table.unusable[i]}, but only numbers and "
+            "text can be used. Convert it, or leave it out with --exclude."
+        )
+
+
+def _require_few_values(name: str, cells: pl.Series) -> None:
+    """So that an id is refused before its every value has been looked at."""
+    if (different := cells.n_unique()) > SPELLINGS_PER_LEVEL * MAX_LEVELS:
+        raise InputError(
+            f"Column {name!r} is text with at least {different:,} different values, like an id or "
+            "a date. Leave it out with --exclude."
+        )
 
 
 def _read_ahead(chunks: Iterator[Chunk]) -> Iterator[Chunk]:
@@ -131,10 +168,6 @@ def plain_numerals(cells: pl.Series, decimal: str | None) -> pl.Series:
     return cells
 
 
-def _text(cells: pl.Series) -> pl.Series:
-    return spelled(cells) if cells.dtype == pl.Float64 else cells
-
-
 def _blank(cells: pl.DataFrame) -> Array:
     words = pl.col(pl.String).str.strip_chars().fill_null("") == ""
     return (
@@ -150,10 +183,12 @@ def _fault(table: Table, chunk: Chunk, row: int, column: int) -> InputError:
         problem = f"the value is missing{f' ({cell})' if cell else ''}"
     else:
         problem = f"{cell!r:.60} is not a finite number"
-        if is_number_like(cell) and ("," in cell or table.decimal == ","):
+        if is_number_like(cell) and (symbol := re.search("[$€£¥%]", cell)):
+            remedy = f"Save the column as plain numbers, without the {symbol[0]}."
+        elif is_number_like(cell) and ("," in cell or table.decimal == ","):
             remedy = "Say which mark is the decimal one, with --decimal , or --decimal ."
         elif not any(table.headings) and row == 0:
-            remedy += " If this is the header, say --header."
+            remedy = "If this is the header, say --header. Otherwise correct it."
         elif not is_number_like(cell):
             remedy += " If the column holds categories, name it with --categorical."
     where = f"{table.line_word} {chunk.lines[row]}, column {table.names[column]!r}"

@@ -5,8 +5,10 @@ import hashlib
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from itertools import compress, takewhile
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 import numpy as np
 
@@ -14,6 +16,8 @@ from lockstep.results import Understood
 from lockstep.tables import scaling
 from lockstep_spec import Array, Problem
 
+PARQUET_SUFFIXES = (".parquet", ".pq")
+HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 FIRST_ROWS = 1000  # in which nearly every column shows a second value
 HASHED_AT_ONCE = 1 << 20  # values, so that no copy of the data is made
 
@@ -41,10 +45,24 @@ class Parts:
         if not isinstance(source, str | os.PathLike):
             return None
         if Path(source).is_dir():
-            paths = list(Path(source).glob("*.parquet"))
+            found = (path.relative_to(source) for path in Path(source).rglob("*"))
+            paths = [Path(source, path) for path in found if _is_a_part(path)]
         else:
             paths = [] if Path(source).exists() else list(map(Path, glob.glob(os.fspath(source))))  # noqa: PTH207
         return cls(sorted(paths)) if paths else None
+
+
+def _is_a_part(path: Path) -> bool:
+    """A Parquet file in the folder itself, or in folders such as year=2026."""
+    in_place = all("=" in folder for folder in path.parent.parts)
+    return path.suffix in PARQUET_SUFFIXES and in_place and not path.name.startswith(".")
+
+
+def partitions(path: Path) -> dict[str, str | None]:
+    """The columns that Hive's layout keeps in the names of a file's folders."""
+    folders = takewhile(lambda folder: "=" in folder, reversed(path.parent.parts))
+    pairs = [map(unquote, folder.split("=", 1)) for folder in folders]
+    return {name: None if value == HIVE_NULL else value for name, value in reversed(pairs)}
 
 
 @dataclass(frozen=True)
@@ -83,6 +101,10 @@ class Dataset:
     notes: list[str] = field(default_factory=list)
     start: Array | None = None
     """The weights and the bias that a `Problem` came with."""
+    row_counters: list[str] = field(default_factory=list)
+    """The features that only count the rows, unless they were asked for by name."""
+    kept: dict[str, list[str]] = field(default_factory=dict)
+    """Columns that go with the rows as they are written."""
 
     def understood(self) -> Understood:
         encoding = self.encoding
@@ -105,29 +127,32 @@ class Dataset:
     def fingerprint(self) -> str:
         return fingerprint(self.features, self.labels)
 
-    def constant(self, gather: Gather = alone) -> Array:
-        """Which features have one value."""
+    def constant(self, gather: Gather = alone) -> list[str]:
+        """The features that have one value. The bias already does their work."""
         first = np.array(next(filter(None, gather(self.features[:1].tolist())))[0])
         same = (self.features[:FIRST_ROWS] == first).all(axis=0)
         for i in np.flatnonzero(same):
             same[i] = (self.features[:, i] == first[i]).all()
-        return np.all(gather(same.tolist()), axis=0)
+        return list(compress(self.encoding.features, np.all(gather(same.tolist()), axis=0)))
 
-    def without(self, constant: Array) -> "Dataset":
-        """With constant columns left out, since the bias already does their work."""
-        if not constant.any():
+    def without(self, gone: list[str], because: str) -> "Dataset":
+        if not gone:
             return self
-        gone = [name for name, same in zip(self.encoding.features, constant, strict=True) if same]
-        columns = [
-            column for column in self.encoding.columns if column.levels or column.name not in gone
-        ]
+        stays = np.isin(self.encoding.features, gone, invert=True)
+        columns = [own for own in self.encoding.columns if own.levels or own.name not in gone]
         return replace(
             self,
-            features=self.features.compress(~constant, axis=1),
+            features=self.features.compress(stays, axis=1),
             encoding=replace(self.encoding, columns=columns),
-            notes=[*self.notes, f"Left out as constant: {', '.join(gone)}."],
-            start=None if self.start is None else self.start[np.append(~constant, True)],
+            notes=[*self.notes, f"Left out as {because}: {', '.join(gone)}."],
+            start=None if self.start is None else self.start[np.append(stays, True)],
         )
+
+    def without_row_counters(self) -> "Dataset":
+        """A table's only feature stays, since a count can be a measurement too."""
+        if len(self.row_counters) == len(self.encoding.features):
+            return self
+        return self.without(self.row_counters, "row numbers, unless --features names them")
 
 
 def fingerprint(*arrays: Array) -> str:

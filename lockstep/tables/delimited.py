@@ -10,18 +10,18 @@ import numpy as np
 import polars as pl
 
 from lockstep.tables.layout import (
+    MAX_LINE_CHARACTERS,
     Layout,
     find_layout,
     find_separator,
     records,
-    require_plain_points,
     sample,
 )
+from lockstep.tables.points import Points
 from lockstep.tables.table import MAX_FILE_BYTES, Chunk, Table, chunk_of, table_of
 from lockstep_spec import InputError
 
 CHUNK_CHARACTERS = 8 << 20  # enough for Polars's threads, and small beside the table
-MAX_LINE_CHARACTERS = 4 << 20  # 200 for each of the most columns
 LINES_IN_ONE_CELL = 1000  # beyond these, a quote has been left open
 OPENING_LINES = 5000  # searched for the first rows, which blank lines and titles may precede
 
@@ -37,18 +37,20 @@ def read_delimited(text: IO[str], header: bool | None, decimal: str | None) -> T
     start = layout.body[0][0]
 
     def chunks(numeric: Collection[int]) -> Iterator[Chunk]:
-        line, typed = start, (decimal or table.decimal) != ","
+        line, mark = start, decimal or table.decimal
+        points = Points(separator, settled=bool(mark) or separator not in ";\t")
         for piece in chain([first[sum(map(len, lines[: start - 1])) :]], pieces):
+            typed = points.settled and mark != ","
             chunk = _parse_quickly(piece, line, separator, layout, numeric if typed else ())
             if chunk is None:
                 chunk = chunk_of(records(io.StringIO(piece), separator, line), layout)
                 line += piece.count("\n") - len(chunk.lines)
             line += len(chunk.lines)
+            points.watch(chunk)
             yield chunk
+        points.require_plain()
 
     table = table_of(layout, chunks)
-    if not (decimal or table.decimal):
-        require_plain_points(layout.body, separator)
     return table
 
 
@@ -77,14 +79,20 @@ def _parse_quickly(
     quoted = '"' in piece
     if (quoted and ' "' in piece) or (separator == " " and ("  " in piece or "\t" in piece)):
         return None
-    width, data = layout.columns[-1] + 1, piece.encode()
+    # After an empty line, since Polars would take text that begins with x^ for zlib.
+    width, data = layout.columns[-1] + 1, f"\n{piece}".encode()
     kept = [str(i) for i in layout.columns]
     for numbers in dict.fromkeys([frozenset(kept[i] for i in numeric), frozenset()]):
         # One column more than the table's, for a trailing separator.
         schema = {str(i): pl.Float64 if str(i) in numbers else pl.String for i in range(width + 1)}
         with suppress(pl.exceptions.PolarsError):
             cells = pl.read_csv(
-                data, has_header=False, separator=separator, schema=schema, missing_columns="insert"
+                data,
+                skip_lines=1,
+                has_header=False,
+                separator=separator,
+                schema=schema,
+                missing_columns="insert",
             )
             outside = any(column.null_count() < len(cells) for column in cells.drop(kept))
             if outside or (quoted and len(cells) != len(piece.splitlines())):

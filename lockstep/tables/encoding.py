@@ -1,4 +1,4 @@
-"""Choosing a table's features and classes, and applying that choice to other tables."""
+"""Turning a table's columns into features and classes, and doing the same to other tables."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -9,13 +9,13 @@ import numpy as np
 from lockstep.options import Columns, Reading, listed
 from lockstep.results import listing
 from lockstep.tables.cells import Cells, read_cells
+from lockstep.tables.choosing import choose_columns, find_columns, holds_text, row_counters
 from lockstep.tables.dataset import Column, Dataset, Encoding, Gather
-from lockstep.tables.layout import is_missing, is_numeric
+from lockstep.tables.layout import is_number_like
 from lockstep.tables.sources import opened, source_name
-from lockstep.tables.table import Table, folded, level_key, require_size
+from lockstep.tables.table import MAX_LEVELS, Table, folded, level_key, require_size
 from lockstep_spec import Array, InputError
 
-MAX_LEVELS = 1000  # each is a dense column
 IDENTIFYING_SHARE = 0.8  # a text column with more levels per row than this is an id or a date
 MOST_NUMERAL_LEVELS = 15  # bands such as 18-24 are few; dates and amounts with units are many
 NEGATIVE_WORDS = ("0", "-1", "no", "false")
@@ -26,9 +26,9 @@ def read_dataset(source: object, chosen: Columns, reading: Reading, gather: Gath
     """Read a table for training. Processes that each read a part agree through `gather`."""
     with opened(source, reading) as table:
         names, notes = table.names, list(table.notes)
-        target, features = _choose_columns(table, chosen, notes)
+        target, features = choose_columns(table, chosen, notes)
         forced = {table.find(name, "--categorical") for name in listed(chosen.categorical or [])}
-        worded = [i for i in (*features, target) if i in forced or _holds_text(table.samples[i])]
+        worded = [i for i in (*features, target) if i in forced or holds_text(table.samples[i])]
         headings = gather([[names[i] for i in (*features, target)], worded])
         if any(own != headings[0][0] for own, _ in headings):
             raise InputError("The workers' files must have the same columns, in the same order.")
@@ -39,6 +39,8 @@ def read_dataset(source: object, chosen: Columns, reading: Reading, gather: Gath
 
         columns = []
         for at, i in enumerate(features):
+            if i in text - forced:
+                _require_text(table, cells, i, cells.values[:, at])
             own = (
                 list(cells.categories[i].spellings(cells.values[:, at]).values())
                 if i in text
@@ -68,10 +70,20 @@ def read_dataset(source: object, chosen: Columns, reading: Reading, gather: Gath
         if not encoding.features:
             raise InputError("No column is left to be a feature.")
         labels = np.isin(cells.target, [c for c, name in classes.items() if _same(name, positive)])
-        return Dataset(source_name(source), matrix, labels.astype(float), encoding, notes)
+        counters = [] if chosen.features else row_counters(table, cells, features, gather)
+        return Dataset(
+            source_name(source),
+            matrix,
+            labels.astype(float),
+            encoding,
+            notes,
+            row_counters=counters,
+        )
 
 
-def read_encoded(source: object, reading: Reading, encoding: Encoding) -> Dataset:
+def read_encoded(
+    source: object, reading: Reading, encoding: Encoding, keep: object = None
+) -> Dataset:
     """Read a table with a model's encoding. A label is NaN where the table gives none."""
     with opened(source, reading) as table:
         table = _with_model_names(table, encoding)
@@ -83,8 +95,9 @@ def read_encoded(source: object, reading: Reading, encoding: Encoding) -> Datase
         features = [table.find(column.name, "the file") for column in encoding.columns]
         target = next(iter(table.named(encoding.target)), None)
         text = {i for i, column in zip(features, encoding.columns, strict=True) if column.levels}
-        text |= {target} if target is not None and _holds_text(table.samples[target]) else set()
-        cells = read_cells(table, features, target, text, bool(reading.drop_missing), False)
+        text |= {target} if target is not None and holds_text(table.samples[target]) else set()
+        kept = find_columns(table, keep, "--keep")
+        cells = read_cells(table, features, target, text, bool(reading.drop_missing), False, kept)
         _require_rows(len(cells.lines))
         matrix = _one_hot(table, cells, features, encoding.columns)
         labels = np.full(len(matrix), np.nan)
@@ -93,37 +106,14 @@ def read_encoded(source: object, reading: Reading, encoding: Encoding) -> Datase
                 labels[cells.target == code] = 1
             elif _same(name, encoding.negative) or encoding.negative == f"not {encoding.positive}":
                 labels[cells.target == code] = 0
-        return Dataset(source_name(source), matrix, labels, encoding, table.notes + cells.notes)
-
-
-def _choose_columns(table: Table, chosen: Columns, notes: list[str]) -> tuple[int, list[int]]:
-    names = table.names
-    target = len(names) - 1 if chosen.target is None else table.find(chosen.target, "--target")
-    if chosen.features is None:
-        features = [i for i in range(len(names)) if i != target]
-        first = table.samples[0]
-        if (
-            any(table.headings)
-            and not table.headings[0]
-            and len(set(first)) == len(first)
-            and target
-        ):
-            notes.append("Left out the first column: it has no heading, and only numbers the rows.")
-            features.remove(0)
-    else:
-        whole = isinstance(chosen.features, str) and table.named(chosen.features)
-        features = whole or list(
-            dict.fromkeys(table.find(f, "--features") for f in listed(chosen.features))
+        return Dataset(
+            source_name(source),
+            matrix,
+            labels,
+            encoding,
+            table.notes + cells.notes,
+            kept=cells.kept,
         )
-        if target in features:
-            raise InputError(f"{names[target]!r} is the target, so it cannot be a feature too.")
-        if unused := [name for i, name in enumerate(names) if i not in (*features, target)]:
-            notes.append(f"Not used: {listing(unused)}.")
-    if not features:
-        raise InputError(
-            f"The only column is {names[target]!r}. A feature and a target are needed."
-        )
-    return target, features
 
 
 def _require_rows(n_rows: int) -> int:
@@ -132,8 +122,17 @@ def _require_rows(n_rows: int) -> int:
     return n_rows
 
 
-def _holds_text(sample: list[str]) -> bool:
-    return not is_numeric(sample) and not all(map(is_missing, sample))
+def _require_text(table: Table, cells: Cells, column: int, codes: Array) -> None:
+    """Its first rows made this a text column. If most of it is numbers, that text is stray."""
+    spellings = cells.categories[column].spellings(codes)
+    is_number = np.isin(codes, [code for code, level in spellings.items() if is_number_like(level)])
+    if len(codes) and 2 * is_number.sum() > len(codes) and not is_number.all():
+        row = int(np.argmin(is_number))
+        raise InputError(
+            f"{table.line_word} {cells.lines[row]}, column {table.names[column]!r}: "
+            f"{spellings[int(codes[row])]!r:.60} is text, but most of the column is numbers. "
+            "Correct it, or one-hot the column with --categorical."
+        )
 
 
 def _levels(name: str, parts: list[list[str]], n_rows: int, forced: bool) -> list[str]:
@@ -143,14 +142,14 @@ def _levels(name: str, parts: list[list[str]], n_rows: int, forced: bool) -> lis
     if len(levels) > min(MAX_LEVELS, max(FEW_LEVELS, IDENTIFYING_SHARE * n_rows)):
         raise InputError(
             f"Column {name!r} is text with {len(levels):,} different values in {n_rows:,} rows, "
-            "like an id or a date. Choose the other columns with --features."
+            "like an id or a date. Leave it out with --exclude."
         )
     numerals = [level for level in levels if level[0].isdigit()]
     if not forced and len(numerals) > max(MOST_NUMERAL_LEVELS, len(levels) / 2):
         raise InputError(
             f"Column {name!r} is text, but its values look like numbers or dates "
             f"({listing(numerals, 3)}). Make them plain numbers, leave the column out with "
-            "--features, or one-hot it with --categorical."
+            "--exclude, or one-hot it with --categorical."
         )
     return levels
 

@@ -4,8 +4,10 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice, zip_longest
+from itertools import islice, tee, zip_longest
+from typing import Any
 
 from lockstep_spec import InputError
 
@@ -13,6 +15,7 @@ Record = tuple[int, list[str]]
 """The number of a row's first line, and its cells without their padding."""
 
 SEPARATORS = "\t;,| "  # a tie goes to the earlier
+MAX_LINE_CHARACTERS = 4 << 20  # 200 for each of the most columns
 SAMPLE_ROWS = 200  # far more than any titles and header
 SAMPLE_CELLS = 100_000  # so that a very wide table is still looked at quickly
 FEW_ROWS = 20  # as many as titles take, and enough to judge a separator by
@@ -26,6 +29,10 @@ NUMBER_LIKE = re.compile(
     re.IGNORECASE,
 )
 GROUPED = re.compile(r"[+\-−]?[1-9]\d{0,2}([.,])\d{3}(\1\d{3})*")
+
+
+class OpenQuoteError(InputError):
+    pass
 
 
 @dataclass(frozen=True)
@@ -42,14 +49,22 @@ class Layout:
 def records(lines: Iterable[str], separator: str, first_line: int = 1) -> Iterator[Record]:
     if separator == " ":
         lines = (line.replace("\t", " ").strip(" \n") + "\n" for line in lines)
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    line = first_line
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
+    parsed, raw = tee(lines)
+    dialect: dict[str, Any] = {"delimiter": separator, "skipinitialspace": True}
+    reader, line = csv.reader(parsed, **dialect), first_line
     try:
         for cells in reader:
+            own = list(islice(raw, first_line + reader.line_num - line))
+            if len(own) > 1:  # a quote that is never closed properly has swallowed other rows
+                next(csv.reader((re.sub('" +', '"', text) for text in own), strict=True, **dialect))
             yield line, [cell.strip() for cell in cells]
-            line = first_line + reader.line_num
-    except csv.Error as error:
-        raise InputError(f"Line {line} cannot be read ({error}). Is a quote left open?") from None
+            line += len(own)
+    except csv.Error:
+        raise OpenQuoteError(
+            f"Line {line} opens a quote that is not closed, so the rows after it cannot be told "
+            "apart. Close the quote, or remove it."
+        ) from None
 
 
 def sample(rows: Iterable[Record]) -> list[Record]:
@@ -66,10 +81,7 @@ def find_separator(lines: list[str]) -> str:
     """Of the separators that cut most lines alike, the one that leaves the most numbers whole."""
     scores = {}
     for separator in SEPARATORS:
-        try:
-            rows = [cells for _, cells in sample(records(lines, separator))]
-        except InputError:
-            continue
+        rows = [cells for _, cells in sample(_until_a_fault(records(lines, separator)))]
         later = rows[len(rows) // 2 :]
         split = [cells for cells in later if len(cells) > 1]
         if 2 * len(split) > len(later) and not (separator == " " and "\t" in scores):
@@ -77,6 +89,11 @@ def find_separator(lines: list[str]) -> str:
             alike = Counter(map(len, rows))[len(split[-1])]
             scores[separator] = round(sum(map(is_number_like, cells)) / len(cells), 1), alike
     return max(scores, key=scores.__getitem__, default=",")
+
+
+def _until_a_fault(rows: Iterable[Record]) -> Iterator[Record]:
+    with suppress(OpenQuoteError):
+        yield from rows
 
 
 def find_layout(rows: list[Record], header: bool | None) -> Layout:
@@ -119,13 +136,15 @@ class _Body:
     def has(self, cells: list[str]) -> bool:
         """Whether a row looks like these: by a number in its place, or a word that recurs."""
         placed = list(zip(cells, self.columns, self.numeric, strict=False))
-        own = self.rows.count(cells)
-        if any(cell and column.count(cell) > own for cell, column, number in placed if not number):
-            return True
         # Na is sodium among words, and a missing value among numbers or its own kind.
         for_numbers = [cell for cell, _, number in placed if number and cell]
         known = [cell for cell in for_numbers if not is_missing(cell)]
-        return any(map(is_number_like, known)) if known else bool(for_numbers)
+        if any(map(is_number_like, known)) if known else for_numbers:
+            return True
+        # One stray word among numbers is a fault in a row. Several are a header, whatever recurs.
+        own = self.rows.count(cells)
+        words = (cell and column.count(cell) > own for cell, column, number in placed if not number)
+        return len(known) < 2 and any(words)
 
 
 def _filled(cells: list[str]) -> int:
@@ -143,6 +162,7 @@ def _layout(header: list[str] | None, body: list[Record], titles: list[Record]) 
     # numpy.savetxt puts "# " before its header.
     header = header[1:] if header[0] == "#" and len(header) > len(body[0][1]) else header
     header = [header[0].removeprefix("# "), *header[1:]]
+    header = [re.sub("^'(.*)'$", r"\1", name) for name in header]  # as MATLAB and Weka quote them
     row_names = {cells[0] for _, cells in body}
     if used[len(header)] == len(body) == len(row_names) and _counts_or_names(row_names):
         header = ["", *header]  # R writes no heading above its row names
@@ -169,20 +189,6 @@ def find_decimal(body: list[Record]) -> str | None:
         if mark and not GROUPED.fullmatch(cell) and is_number_like(cell):
             votes[mark[1]] += 1
     return votes.most_common(1)[0][0] if votes else None
-
-
-def require_plain_points(body: list[Record], separator: str) -> None:
-    """Where no number shows the decimal mark, 1.787 may be a European spreadsheet's 1787."""
-    for line, cells in body if separator in ";\t" else ():
-        for at, cell in enumerate(cells):
-            if "." in cell and GROUPED.fullmatch(cell):
-                column = (row[at] for _, row in body if at < len(row))
-                if separator == ";" or any(own.isdecimal() for own in column):
-                    raise InputError(
-                        f"line {line}: {cell} may have a decimal point or a thousands point. Say "
-                        "which mark is the decimal one, with --decimal . or --decimal ,"
-                    )
-                return
 
 
 def is_missing(cell: str) -> bool:

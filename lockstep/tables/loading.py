@@ -1,20 +1,30 @@
 """From whatever a user gives as data, a table or a `Problem`, to a dataset."""
 
+from typing import Any
+
 import numpy as np
 
 from lockstep.options import Options
 from lockstep.tables.dataset import Column, Dataset, Encoding, Gather, alone
-from lockstep_spec import InputError, Problem
+from lockstep_spec import Array, InputError, Problem
 
 
 def load(data: object, options: Options, n_weights: int | None = None) -> Dataset:
-    """The data of a parity run. Constant columns stay if the weights at hand count them."""
+    """The data of a parity run. Columns that say nothing stay if the weights at hand count them."""
     dataset = read(data, options)
     if (weights := options.start.weights()) is not None:
         n_weights = len(weights)
-    constant = dataset.constant()
-    as_it_is = isinstance(data, Problem) or constant.all() or n_weights == len(constant)
-    return dataset if as_it_is else dataset.without(constant)
+    constant, features = dataset.constant(), dataset.encoding.features
+    if isinstance(data, Problem) or len(features) in (len(constant), n_weights):
+        return dataset
+    dataset = dataset.without(constant, "constant")
+    features = dataset.encoding.features
+    if n_weights == len(features):
+        return dataset
+    # Runs that 0.1.0 saved have no weight for a first column without a heading.
+    if n_weights == len(features) - 1 and features[0] == "column1":
+        return dataset.without(features[:1], "having neither a heading nor a weight")
+    return dataset.without_row_counters()
 
 
 def read(data: object, options: Options, gather: Gather = alone) -> Dataset:
@@ -27,7 +37,7 @@ def read(data: object, options: Options, gather: Gather = alone) -> Dataset:
 
 def _of_problem(problem: Problem) -> Dataset:
     try:
-        features, labels = np.asarray(problem.features), np.asarray(problem.labels, float)
+        features, labels = _unmasked(problem.features), _unmasked(problem.labels).astype(float)
         features = features if features.dtype == np.float32 else features.astype(float, copy=False)
     except (TypeError, ValueError) as error:
         raise InputError(f"A Problem's features and labels must be numbers: {error}.") from None
@@ -51,3 +61,12 @@ def _of_problem(problem: Problem) -> Dataset:
     encoding = Encoding([Column(f"x{i + 1}") for i in range(d)], "label", "0", "1")
     flat = np.append(start["weights"], start["bias"])
     return Dataset("the problem", features, labels.reshape(-1), encoding, start=flat)
+
+
+def _unmasked(values: Any) -> Array:
+    """A masked value is a missing one."""
+    return (
+        np.ma.filled(values.astype(float), np.nan)
+        if np.ma.isMaskedArray(values)
+        else np.asarray(values)
+    )

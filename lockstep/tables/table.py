@@ -14,6 +14,7 @@ from lockstep.tables.layout import Layout, Record, find_decimal
 from lockstep_spec import Array, InputError
 
 MAX_COLUMNS = 20_000  # more than a spreadsheet holds
+MAX_LEVELS = 1000  # each is a dense column
 MAX_VALUES = 1_000_000_000  # 8 GB as float64
 MAX_FILE_BYTES = 40 << 30  # those values, with all their digits
 
@@ -38,6 +39,10 @@ class Table:
     decimal: str | None = None
     notes: list[str] = field(default_factory=list)
     skips_empty_rows: bool = True
+    index: list[int] = field(default_factory=list)
+    """The columns that the file itself calls its index."""
+    unusable: dict[int, str] = field(default_factory=dict)
+    """The type of each column that holds neither numbers nor text."""
 
     def __post_init__(self) -> None:
         if len(self.headings) > MAX_COLUMNS:
@@ -115,6 +120,8 @@ def require_size(rows: int, columns: int) -> None:
 def level_key(text: str) -> tuple[float, str]:
     """Equal for spellings of one level or class. Numbers sort by value, and before words."""
     try:
+        if text.strip().lstrip("+-").isdecimal():  # a float would merge ids above 2⁵³
+            return int(text), ""
         return (number, "") if math.isfinite(number := float(text)) else (math.inf, folded(text))
     except ValueError:
         return math.inf, folded(text)
