@@ -18,7 +18,7 @@ lint: .venv/installed
 docs: .venv/installed  ## Rewrite the list of causes from their definitions
 	$(BIN)/python -X utf8 -c "from lockstep.checking.causes import manual; print(manual(), end='')" > docs/causes.md
 
-.venv/installed: pyproject.toml requirements/base.txt requirements/cpu.txt
+.venv/installed: pyproject.toml $(wildcard requirements/*.txt)
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(BIN)/pip install -r requirements/cpu.txt -e ".[dev]"
 	touch $@

@@ -25,7 +25,7 @@ def select_device(recipe: Recipe) -> str:
     if recipe.device == "gpu":
         raise DeviceError(
             f"{VERSION} sees no GPU for {recipe.workers} worker(s). Install its CUDA libraries "
-            "(pip install -r requirements/gpu-tf.txt) or use --device cpu."
+            "(pip install 'tensorflow[and-cuda]') or use --device cpu."
         )
     return "CPU"
 

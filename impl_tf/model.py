@@ -15,7 +15,8 @@ def logits(features: Tensor, weights: Tensor, bias: Tensor) -> Tensor:
 
 
 def probabilities(features: Tensor, weights: Tensor, bias: Tensor) -> Tensor:
-    return tf.sigmoid(logits(features, weights, bias))
+    with tf.device(features.device):  # TensorFlow would move the work to a GPU if it has one
+        return tf.sigmoid(logits(features, weights, bias))
 
 
 def classes(features: Tensor, weights: Tensor, bias: Tensor) -> Tensor:

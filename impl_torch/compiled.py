@@ -41,7 +41,7 @@ def sums(features: Tensor, labels: Tensor, weights: Tensor, bias: Tensor, loss: 
             _compiled(_blocks, False)(x, y, weights, bias, loss)
             for x, y in zip(*groups, strict=True)
         ]
-    except torch._inductor.exc.InductorError as error:
+    except torch._dynamo.exc.ShortenTraceback as error:  # a failed compiler, or a missing Triton
         raise DeviceError(
             "torch.compile failed. It needs a C++ compiler (install g++, or name one in CXX), and "
             f"on a GPU Triton; or use --mode eager. It said: {str(error).splitlines()[0]}"

@@ -23,9 +23,14 @@ def select_device(recipe: Recipe) -> torch.device:
     if torch.backends.mps.is_available() and recipe.dtype == "float32" and "RANK" not in os.environ:
         return torch.device("mps")  # Apple's GPUs have no float64, and no process groups
     if recipe.device == "gpu":
+        remedy = (
+            "Apple's GPUs need --dtype float32 and one worker"
+            if torch.backends.mps.is_available()
+            else "Replace a CPU build with a CUDA one: pip uninstall torch, then pip install torch"
+        )
         raise DeviceError(
-            f"{VERSION} sees no GPU for {recipe.workers} worker(s) in {recipe.dtype}. "
-            "Install a CUDA build (pip install -r requirements/gpu-torch.txt) or use --device cpu."
+            f"{VERSION} sees no GPU for {recipe.workers} worker(s) in {recipe.dtype}. {remedy}. "
+            "Or use --device cpu."
         )
     return torch.device("cpu")
 

@@ -32,7 +32,7 @@ def bind(problem: Problem, recipe: Recipe) -> SumRows:
 def take(values: Tensor, rows: Rows) -> Tensor:
     if isinstance(rows, slice):
         return values[rows]
-    return values.index_select(0, torch.from_numpy(rows).to(values.device, non_blocking=True))
+    return values.index_select(0, torch.from_numpy(rows).to(values.device))
 
 
 def descend(sum_rows: SumRows, n_rows: int, start: Mapping[str, Array], recipe: Recipe) -> Steps:

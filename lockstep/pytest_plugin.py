@@ -12,7 +12,14 @@ if TYPE_CHECKING:
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    parser.getgroup("lockstep").addoption(
+    group = parser.getgroup("lockstep")
+    group.addoption(
+        "--lockstep-python",
+        action="append",
+        metavar="NAME=PATH",
+        help="Run one side in another environment: port, reference, or in parity_tests a backend.",
+    )
+    group.addoption(
         "--lockstep-device",
         choices=("auto", "cpu", "gpu"),
         help="The device for parity checks. With gpu, a missing GPU is a failure.",
@@ -28,7 +35,10 @@ def assert_parity(
     def check(port: Any, data: object = None, **options: Any) -> "Result":
         __tracebackhide__ = True
         device = pytestconfig.getoption("--lockstep-device")
-        result = lockstep.check(port, data, **{"device": device} | options)
+        sides = ("port=", "reference=") if options.get("reference") else ("port=",)
+        given = pytestconfig.getoption("--lockstep-python") or []
+        python = [item for item in given if item.startswith(sides)] or None
+        result = lockstep.check(port, data, **{"device": device, "python": python} | options)
         if result.verdict != "match":
             # pytest's one-line summary shows the first line, so the verdict goes there too.
             raise AssertionError(f"{', '.join([result.verdict, *result.causes])}\n\n{result}")

@@ -1,7 +1,10 @@
 """Each backend runs in one worker for the whole session, as it does for users: never in pytest."""
 
+import re
+import shutil
+import sys
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -13,10 +16,31 @@ from lockstep.checking.logistic.examination import observe
 from lockstep.running.launcher import launching
 
 
+def pytest_collection_modifyitems(config, items):
+    """Where no GPU can be, one test per backend says so, and the rest are left out."""
+    may_have_gpu = (
+        shutil.which("nvidia-smi") or shutil.which("rocm-smi") or sys.platform == "darwin"
+    )
+    asked = config.getoption("--lockstep-device") or "auto"
+    if asked == "cpu" or (asked == "auto" and not may_have_gpu):
+        ours = (item for item in items if item.path.parent == Path(__file__).parent)
+        left_out = {item for item in ours if re.search(r"[\[-]gpu[\]-]", item.name)}
+        left_out -= {item for item in left_out if item.originalname == "test_probabilities"}
+        config.hook.pytest_deselected(items=list(left_out))
+        items[:] = [item for item in items if item not in left_out]
+
+
 @pytest.fixture(scope="session")
-def start_side():
-    with launching({}, {}, timeout=600) as launch:
-        yield cache(launch.backend)
+def launch(pytestconfig):
+    """Opens a launcher, with the interpreters that --lockstep-python names."""
+    given = pytestconfig.getoption("--lockstep-python") or []
+    return partial(launching, dict(item.split("=", 1) for item in given), {}, timeout=600)
+
+
+@pytest.fixture(scope="session")
+def start_side(launch):
+    with launch() as launcher:
+        yield cache(launcher.backend)
 
 
 @pytest.fixture(scope="session")
@@ -28,14 +52,26 @@ def placed(pytestconfig):
         if asked not in ("auto", device) and side.name != "numpy":
             pytest.skip(f"--lockstep-device {asked} was given")
         side = replace(side, device=device)
-        run = observe(side, example(Recipe(epochs=1, workers=workers)))
-        if run.error and "sees no GPU" in run.error and asked == "auto":
-            pytest.skip(f"{side.name} sees no GPU for this")
+        run = observe(side, example(Recipe(epochs=1, dtype="float32", workers=workers)))
+        # A team needs a GPU for each worker, which a machine with one need not have.
+        if run.error and "sees no GPU" in run.error and (asked == "auto" or workers > 1):
+            pytest.skip(f"{side.name} sees no GPU for {workers} worker(s)")
         assert run.error is None
         assert (run.device == "cpu") == (device == "cpu")
         return side
 
     return place
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    """Apple's GPUs have no float64. A test that fails for that alone is skipped."""
+    try:
+        return (yield)
+    except Exception as error:
+        if "Apple's GPUs need --dtype float32" in str(error):
+            pytest.skip("this GPU has no float64")
+        raise
 
 
 @pytest.fixture(scope="session")

@@ -18,7 +18,7 @@ DISTANCE_FROM_EXACT = {"float64": 1e-12, "float32": 1e-5}
 
 def test_follows_the_exact_trajectory(side, dtype, mode, exact):
     run = observe(side, example(Recipe(dtype=dtype, mode=mode)))
-    assert (run.error, run.dtype) == (None, dtype)
+    assert (run.error, run.dtype) == (None, dtype), run.error
     assert np.abs(run.table - exact).max() < DISTANCE_FROM_EXACT[dtype]
 
 
@@ -29,12 +29,13 @@ def test_follows_the_exact_trajectory(side, dtype, mode, exact):
 def test_pair_agrees_at_every_step(side_on, pair, device, dtype):
     sides = [side_on(name, "cpu" if name == "numpy" else device) for name in pair]
     result = compare_sides(sides, example(Recipe(dtype=dtype)))
-    assert (result.verdict, result.pairs[0].agree_through_step) == ("match", 20), result
+    assert (result.verdict, result.pairs[0].agree_through_step) == ("match", 20), result.message
     assert [run.accuracy for run in result.runs.values()] == [1, 1]
 
 
 def test_squared_loss_stays_on_its_plateau(side):
     run = compare_sides([side], example(Recipe(loss="squared"))).runs[side.name]
+    assert run.verdict == "match", run.message
     assert [round(run.losses[step], 8) for step in (0, -1)] == [0.71079617, 0.70731657]
     assert run.accuracy == 5 / 17
 
@@ -61,4 +62,5 @@ def test_a_probability_of_one_half_is_class_one(side):
     )
     port = replace(side, target=describe(classes_of(side.name)))
     found = port.record(problem, Recipe(), Plan(1, {"classes": [3]}))
+    assert found.error is None, found.error
     assert found.parameters[0].tolist() == [1, 0, 1]  # the logits are 0, −0.4 and 1.4

@@ -28,7 +28,7 @@ def assert_matches(side, side_on):
     def check(case):
         reference = [] if side.name == "numpy" else [side_on("numpy", "cpu")]
         result = compare_sides([side, *reference], case)
-        assert result.verdict == "match", result
+        assert result.verdict == "match", result.message
         assert result.power_from_start < 1e-4
 
     return check

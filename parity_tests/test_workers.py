@@ -11,18 +11,17 @@ from lockstep import Recipe
 from lockstep.cases import example
 from lockstep.checking.logistic.examination import observe
 from lockstep.checking.logistic.summing_up import compare_sides
-from lockstep.running.launcher import launching
 
 TEAMS = list(product(["tf", "torch"], ["cpu", "gpu"], [2, 3, 4]))
 
 
 @pytest.fixture(scope="module", params=TEAMS, ids=lambda team: "-".join(map(str, team)))
-def team(request, side_on, placed):
+def team(request, side_on, placed, launch):
     """A side, and its number of workers."""
     backend, device, workers = request.param
     side_on(backend, device)  # skips at once where there is no GPU at all
-    with launching({}, {}, timeout=600) as launch:
-        yield placed(launch.backend(backend, workers), device, workers), workers
+    with launch() as launcher:
+        yield placed(launcher.backend(backend, workers), device, workers), workers
 
 
 def test_example_follows_the_exact_trajectory(team, exact):
@@ -40,14 +39,14 @@ def test_unequal_and_empty_shards(team, side_on, dtype, optimizer, loss, shuffle
     side, workers = team  # the last batch has one row, so all workers but one have none
     recipe = Recipe(0.3, 2, dtype, loss, optimizer, 4, shuffle_seed, 0.02, workers=workers)
     result = compare_sides([side, side_on("numpy", "cpu")], example(recipe))
-    assert result.verdict == "match", result
+    assert result.verdict == "match", result.message
 
 
 def test_compiled(team):
     side, workers = team
     recipe = Recipe(0.3, 2, batch_size=4, mode="compiled", workers=workers)
     result = compare_sides([side], example(recipe))
-    assert result.verdict == "match", result
+    assert result.verdict == "match", result.message
 
 
 def test_workers_listen_on_loopback_only(team):

@@ -141,8 +141,8 @@ def test_missing_gpu_is_an_error(run, root, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     done = run("compare", "--device", "gpu")
     assert done.returncode == 2
-    assert "gpu-tf.txt" in done.stderr
-    assert "gpu-torch.txt" in done.stderr
+    assert "pip install 'tensorflow[and-cuda]'" in done.stderr
+    assert "pip uninstall torch" in done.stderr
     assert run("compare", "--backends", "numpy", "--device", "gpu").returncode == 2
     assert run("check", root / "examples/numpy_folded_bias.py", "--device", "gpu").returncode == 2
 

@@ -8,7 +8,7 @@ from lockstep.cases import Case, case_under, generated
 from lockstep.checking.logistic.examination import examine_with_probes, observe, sum_up
 from lockstep.commands.setting import backend_names, path_of
 from lockstep.options import Options, refuse
-from lockstep.reporting import deliver
+from lockstep.reporting import deliver, reporting_errors
 from lockstep.results import GRAVEST_FIRST, Benchmark, Timing
 from lockstep.running.bandwidth import seconds_to_read
 from lockstep.running.launcher import launching
@@ -20,6 +20,7 @@ from lockstep_spec import InputError
 GENERATED_SHAPE = 200_000, 100  # too large for a cache, and still done in seconds
 
 
+@reporting_errors
 def bench(
     data: object = None,
     *,

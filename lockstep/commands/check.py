@@ -10,7 +10,7 @@ from lockstep.checking.logistic.summing_up import port_result
 from lockstep.commands.check_trace import judge_trace
 from lockstep.commands.setting import chosen_case, path_of, port_name
 from lockstep.options import Options, refuse
-from lockstep.reporting import deliver
+from lockstep.reporting import deliver, reporting_errors
 from lockstep.results import Result
 from lockstep.running import targets
 from lockstep.running.launcher import launching
@@ -21,6 +21,7 @@ from lockstep_spec import Train
 from lockstep_spec.recipe import require_choice
 
 
+@reporting_errors
 def check(
     port: PathLike | Train,
     data: object = None,
@@ -60,7 +61,8 @@ def check(
         cases, dataset = _cases(data, settings, case)
         limit = settings.time_limit(cases[0].problem.features.size)
         with launching(pythons, devices, limit) as launch:
-            side, own_data = launch.port("port", target), dataset is not None and not case
+            side = launch.port("port", target, settings.recipe().device)
+            own_data = dataset is not None and not case
             audits, finding = judge_port(side, cases, settings.training.dtype, own_data)
 
     words = "check", port_name(port), path_of(data)

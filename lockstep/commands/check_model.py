@@ -32,10 +32,10 @@ def check_model(
     command = options.command("check", port_name(port), reference=port_name(reference))
     try:
         with launching(pythons, devices, options.time_limit()) as launch:
-            side = launch.port("reference", train)
+            side = launch.port("reference", train, options.recipe().device)
             candidate: Side | Recording
             if target:  # the port imports its framework while the reference does
-                candidate = launch.port("port", target)
+                candidate = launch.port("port", target, options.recipe().device)
                 load = partial(candidate.ask, Load(target))
                 problem, recipe = both(partial(_set_up, side, source), load)[0]
             else:

@@ -17,7 +17,7 @@ from lockstep.fitting.newton import Optimum, Surface
 from lockstep.fitting.parts import own_part
 from lockstep.fitting.results import LOGIT_BINS, Fit
 from lockstep.options import Options, refuse
-from lockstep.reporting import deliver
+from lockstep.reporting import deliver, reporting_errors
 from lockstep.storage.files import PathLike, protect
 from lockstep.tables import scaling
 from lockstep.tables.dataset import Dataset, Parts
@@ -29,6 +29,7 @@ ROW_OVERHEAD = 20  # the features that a row's exp and log are worth
 NEWTON_PASSES = 8  # what a fit to convergence usually takes
 
 
+@reporting_errors
 def train(
     data: object,
     output: PathLike | None = None,
@@ -133,6 +134,7 @@ def _fit(dataset: Dataset, options: Options, engine: Engine) -> Fit:
         intercept=float(parameters[-1]),
         log_likelihood=log_likelihood,
         accuracy=right / surface.n_rows,
+        majority_accuracy=float(max(positives, n_rows - positives) / n_rows),
         converged=optimum.converged,
         standard_errors=errors and dict(zip(names, errors[:-1], strict=True)),
         intercept_standard_error=errors and errors[-1],
@@ -147,6 +149,7 @@ def _fit(dataset: Dataset, options: Options, engine: Engine) -> Fit:
         data=replace(dataset.understood(), rows=surface.n_rows),
         command="",
         model=Model(dataset.encoding, parameters),
+        spreads=spreads * scaling.spreads_of(features, engine.total),
         losses=np.array(optimum.losses),
         histogram=histogram,
     )

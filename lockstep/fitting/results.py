@@ -22,6 +22,8 @@ class Fit(Shown):
     intercept: float
     log_likelihood: float
     accuracy: float
+    majority_accuracy: float
+    """That of always predicting the more frequent class."""
     converged: bool
     standard_errors: dict[str, float] | None
     """Only an unpenalised maximum-likelihood fit has them."""
@@ -39,6 +41,8 @@ class Fit(Shown):
     command: str
     saved_to: str | None = None
     model: Model = unlisted()
+    spreads: Array = unlisted()
+    """Each feature's standard deviation."""
     losses: Array = unlisted()
     histogram: Array = unlisted()
     """Over `LOGIT_BINS`: the negative rows, the positive rows, and the summed probabilities."""

@@ -103,6 +103,7 @@ def record(steps: Steps, plan: Plan, send: Send) -> Recording:
 def _described(blank: Recording, live: Mapping[str, Any], shapes: Shapes) -> Recording:
     tensors, first = quantities_of(live, shapes), next(iter(live.values()))
     others = sorted(live.keys() - shapes.keys())
-    return replace(
-        blank, tensors=tensors, unrecorded=others, device=device_of(first), dtype=dtype_of(first)
-    )
+    # A counter may well stay on the CPU, as a PyTorch optimizer's does.
+    devices = {device_of(live.get(t.name)) for t in tensors if t.kind == "parameter"}
+    device = ", ".join(sorted(filter(None, devices))) or None
+    return replace(blank, tensors=tensors, unrecorded=others, device=device, dtype=dtype_of(first))

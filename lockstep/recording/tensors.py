@@ -72,7 +72,11 @@ def dtype_of(value: object) -> str:
     return str(getattr(dtype, "name", dtype)).removeprefix("torch.")
 
 
-def device_of(value: object) -> str:
-    """Where a value really lives."""
-    device = str(getattr(value, "device", "") or "cpu").lower().rpartition("device:")[2]
+def device_of(value: object) -> str | None:
+    """Where a tensor lives. A number or a NumPy array may be a copy from anywhere."""
+    if type(value).__module__.startswith("keras"):
+        value = getattr(value, "value", None)
+    if isinstance(value, np.ndarray | np.generic) or not getattr(value, "device", None):
+        return None
+    device = str(value.device).lower().rpartition("device:")[2]  # type: ignore[attr-defined]
     return "cpu" if "cpu" in device else device

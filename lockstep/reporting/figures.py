@@ -20,9 +20,9 @@ from lockstep.reporting.plots import (
     axes,
     curve,
     dots,
-    label,
     numbers,
     rule,
+    wrapped,
 )
 from lockstep.results import Benchmark, Result, Run
 from lockstep_spec import Array
@@ -53,7 +53,8 @@ def _parity(result: Result) -> Iterator[Figure]:
     if not runs:
         return
     wrong = result.first_divergence.step if result.first_divergence else None
-    marks = [rule("x", wrong, "first wrong step")] if wrong else []
+    is_late = 2 * (wrong or 0) > max(len(run.losses) for run in runs)
+    marks = [rule("x", wrong, "first wrong step", text_before=is_late)] if wrong else []
     styled = list(zip(runs, RUN_LINES, strict=False))
 
     def over_steps(values: Array, name: str, line: Json) -> Json:
@@ -63,7 +64,11 @@ def _parity(result: Result) -> Iterator[Figure]:
         )
 
     losses = [over_steps(np.array(run.losses), run.name, line) for run, line in styled]
-    yield Figure("The loss before each update.", losses, axes("step", "loss", shapes=marks))
+    yield Figure(
+        "The loss before each update.",
+        losses,
+        axes("step", "loss", shapes=marks, hovermode="x unified"),
+    )
 
     if audited := [
         (run, line) for run, line in styled if run.shares is not None and len(run.shares)
@@ -71,7 +76,7 @@ def _parity(result: Result) -> Iterator[Figure]:
         yield _errors(audited, wrong, marks)
 
     names = result.parameter_names or []
-    shown = sorted({*range(min(len(names), len(PALETTE) - 1)), len(names) - 1})
+    shown = _telling_parameters(result, names)
     paths = [
         over_steps(
             run.parameters[:, i],
@@ -93,7 +98,7 @@ def _parity(result: Result) -> Iterator[Figure]:
         axes("step", "value", shapes=marks),
     )
 
-    if result.points is not None:
+    if result.points is not None and result.data:
         features, labels, start = result.points
         whole = {
             run.name: np.vstack([start, run.parameters])
@@ -102,9 +107,19 @@ def _parity(result: Result) -> Iterator[Figure]:
         }
         steps = [0, *thinned(max(len(run.losses) for run in runs), MOST_FRAMES, wrong).tolist()]
         caption = f"Decision boundaries, over {runs[0].name}'s probabilities."
-        yield Plane(features, labels, names).training(
+        yield Plane(features, labels, result.data.features).training(
             caption, whole, steps, min(wrong or steps[-1], steps[-1])
         )
+
+
+def _telling_parameters(result: Result, names: list[str]) -> list[int]:
+    """As many as there are colours. The wrong or weakest come first, and the bias next."""
+    entry = result.wrong_value.entry if result.wrong_value else ""
+    tensors = [f"‖{tensor.name}‖" for tensor in result.tensors]
+    first = [name for name in names if name.startswith(f"{entry} (")] + tensors + ["bias"]
+    places = {name: i for i, name in enumerate(names)}
+    order = dict.fromkeys([*(places[name] for name in first if name in places), *range(len(names))])
+    return sorted(list(order)[: len(PALETTE)])
 
 
 def _errors(audited: list[tuple[Run, Json]], wrong: int | None, marks: list[Json]) -> Figure:
@@ -132,27 +147,36 @@ def _errors(audited: list[tuple[Run, Json]], wrong: int | None, marks: list[Json
     )
 
 
+def _coefficients(fit: Fit) -> Figure:
+    """On a scale that all share, since their own units may differ by any factor."""
+    values, names = np.array(list(fit.coefficients.values())), list(fit.coefficients)
+    title, caption, marks = (
+        "coefficient × spread",
+        "Each coefficient, times its feature's spread",
+        [],
+    )
+    sizes = values * fit.spreads
+    if fit.standard_errors:
+        sizes = values / list(fit.standard_errors.values())
+        title, caption = "z", "Each coefficient in standard errors. Beyond the lines, p < 0.05"
+        marks = [rule("x", NORMAL_95), rule("x", -NORMAL_95)]
+    shown = np.sort(np.argsort(-np.abs(sizes), kind="stable")[:MOST_COEFFICIENTS])
+    caption += f" (the largest {len(shown)} of {len(names):,})" * (len(shown) < len(names))
+    labels = [wrapped(names[i]) for i in shown]
+    ticks = {"tickvals": list(range(len(shown))), "ticktext": labels, "zeroline": False}
+    rows = ticks | {"range": [len(shown) - 0.5, -0.5]}
+    lines = len(shown) * (1 + max(text.count("<br>") for text in labels))
+    return Figure(
+        f"{caption}.",
+        [dots(sizes[shown], range(len(shown)), color=BLUE, size=8)],
+        axes(title, "", {"rangemode": "tozero"}, rows, shapes=marks),
+        height=max(340, 90 + 20 * lines),
+    )
+
+
 @figures.register
 def _fit(fit: Fit) -> Iterator[Figure]:
-    names = list(fit.coefficients)[:MOST_COEFFICIENTS]
-    estimates = dots(
-        [fit.coefficients[name] for name in names], range(len(names)), color=BLUE, size=8
-    )
-    caption = "The coefficients in the data's units"
-    if fit.standard_errors:
-        widths = [NORMAL_95 * fit.standard_errors[name] for name in names]
-        estimates["error_x"] = {"array": numbers(widths), "color": BLUE, "thickness": 1.5}
-        caption += ", with 95% intervals"
-    caption += f" (the first {len(names)})." if len(names) < len(fit.coefficients) else "."
-    ticks = {
-        "tickvals": estimates["y"],
-        "ticktext": [label(name[:30]) for name in names],
-        "zeroline": False,
-    }
-    layout = axes(
-        "coefficient", "", y_axis=ticks | {"range": [len(names) - 0.5, -0.5]}, shapes=[rule("x", 0)]
-    )
-    yield Figure(caption, [estimates], layout, height=max(340, 90 + 20 * len(names)))
+    yield _coefficients(fit)
 
     negatives, positives, _ = filled = fit.histogram[:, fit.histogram[:2].any(axis=0)]
     if negatives.any() and positives.any():

@@ -2,6 +2,7 @@
 
 import html
 from dataclasses import asdict
+from datetime import datetime
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from plotly.offline import get_plotlyjs
 
 from lockstep.reporting.figures import figures
 from lockstep.reporting.summary import summarise
+from lockstep.reporting.words import MOST_TABLE_ROWS
 
 templates = Environment(
     loader=PackageLoader("lockstep.reporting"),
@@ -19,10 +21,12 @@ templates = Environment(
     lstrip_blocks=True,
 )
 templates.filters["fields"] = asdict
+templates.globals["most_rows"] = MOST_TABLE_ROWS
 
 
 def fill(template: str, **values: Any) -> str:
-    return templates.get_template(template).render(plotly=get_plotlyjs(), **values)
+    now = datetime.now().astimezone().replace(microsecond=0)
+    return templates.get_template(template).render(plotly=get_plotlyjs(), now=now, **values)
 
 
 def render(result: object) -> str:

@@ -32,6 +32,7 @@ RUN_LINES: list[Json] = [
     {"color": INK, "width": 1.5, "dash": "dot"},
 ]
 
+LABEL_WIDTH = 30  # characters, which leave room for the plot on a phone
 MOST_POINTS = 1500  # more would hide each other
 GRID = 36  # cells along a heat map's side, which the browser smooths
 
@@ -43,6 +44,7 @@ class Figure:
     layout: Json
     frames: list[Json] = field(default_factory=list)
     height: int = 340
+    first_frame: int = 0
 
 
 def numbers(values: ArrayLike, digits: int = 10) -> Any:
@@ -58,10 +60,16 @@ def label(text: str) -> str:
     return html.escape(text, quote=False)
 
 
+def wrapped(text: str) -> str:
+    """A label on as many lines as it takes, since names may differ only at their ends."""
+    lines = (text[first : first + LABEL_WIDTH] for first in range(0, len(text), LABEL_WIDTH))
+    return "<br>".join(map(label, lines))
+
+
 def curve(
     x: ArrayLike, y: ArrayLike, name: str = "", line: Json | None = None, **more: Any
 ) -> Json:
-    trace = {"x": numbers(x), "y": numbers(y), "name": label(name), "showlegend": bool(name)}
+    trace = {"x": numbers(x), "y": numbers(y), "name": wrapped(name), "showlegend": bool(name)}
     return (
         trace
         | {"type": "scatter", "mode": "lines", "line": line or {"color": BLUE, "width": 2.5}}
@@ -96,13 +104,13 @@ def axes(
     } | more
 
 
-def rule(axis: str, at: float, text: str = "") -> Json:
-    """A dashed line across the plot."""
+def rule(axis: str, at: float, text: str = "", text_before: bool = False) -> Json:
+    """A dashed line across the plot. Near the right edge, its text must come before it."""
     other = "y" if axis == "x" else "x"
     place = {
         "textposition": "end",
         "textangle": 0,
-        "xanchor": "left" if axis == "x" else "right",
+        "xanchor": "left" if axis == "x" and not text_before else "right",
         "yanchor": "top",
     }
     return {
@@ -121,33 +129,8 @@ def animated(
     caption: str, still: list[Json], moving: Mapping[int, list[Json]], layout: Json, first: int = 0
 ) -> Figure:
     """A figure with a step slider. The moving traces of each step lie beneath the still ones."""
-
-    def go(steps: list[str] | None, milliseconds: int) -> list[Any]:
-        timing = {
-            "frame": {"duration": milliseconds, "redraw": True},
-            "transition": {"duration": 0},
-        }
-        return [steps, timing | {"mode": "immediate"}]
-
-    slider = {
-        "steps": [{"label": str(s), "method": "animate", "args": go([str(s)], 0)} for s in moving],
-        "active": list(moving).index(first),
-        "currentvalue": {"prefix": "after step ", "xanchor": "right"},
-        "pad": {"t": 44, "l": 52},
-        "ticklen": 0,
-        "minorticklen": 0,
-    }
-    play = {"label": "play", "method": "animate", "args": go(None, 250)}
-    button = {"type": "buttons", "buttons": [play], "showactive": False, "pad": {"t": 62}}
-    button |= {"x": 0, "y": 0, "xanchor": "left", "yanchor": "top"}
     frames = [{"name": str(step), "data": traces} for step, traces in moving.items()]
-    return Figure(
-        caption,
-        moving[first] + still,
-        layout | {"sliders": [slider], "updatemenus": [button]},
-        frames,
-        500,
-    )
+    return Figure(caption, moving[first] + still, layout, frames, 420, list(moving).index(first))
 
 
 @dataclass(frozen=True)

@@ -26,13 +26,24 @@ def _fit(fit: Fit) -> Summary:
         (n, value, errors.get(n), fit.odds_ratios[n]) for n, value in fit.coefficients.items()
     ]
     rows = [
-        [name, f"{value:.9g}", *("" if v is None else f"{v:.6g}" for v in (error, odds))]
+        [
+            name,
+            f"{value:.9g}",
+            *([f"{error:.6g}", f"{value / error:.2f}"] if error else ["", ""]),
+            "" if odds is None else f"{odds:.6g}",
+        ]
         for name, value, error, odds in terms
     ]
     how = "Newton's method" + f", l2 {fit.l2:g}" * bool(fit.l2)
     how = recipe_words(fit.recipe) if fit.recipe else how
     setting = f"{how}; {fit.version} on {fit.device}, {fit.dtype}"
-    said = [("log-likelihood", f"{fit.log_likelihood:.10g}"), ("accuracy", percent(fit.accuracy))]
+    majority = f"against {percent(fit.majority_accuracy)} for always the more frequent class"
+    said = [
+        ("log-likelihood", f"{fit.log_likelihood:.10g}"),
+        ("accuracy", f"{percent(fit.accuracy)}, {majority}"),
+    ]
+    if baselines := [f"{c.name}={c.levels[0]}" for c in fit.model.encoding.columns if c.levels]:
+        said.append(("baseline levels", ", ".join(baselines)))
     if not errors:
         said.append(("", "Only a converged, unpenalised cross-entropy fit has standard errors."))
     if fit.saved_to:
@@ -42,7 +53,7 @@ def _fit(fit: Fit) -> Summary:
         [
             Grid(
                 "Coefficients, in the data's units",
-                ["", "coefficient", "standard error", "odds ratio"],
+                ["", "coefficient", "standard error", "z", "odds ratio"],
                 rows,
             )
         ],

@@ -1,11 +1,12 @@
 """The summary of a verdict, as `compare` and `check` give one."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import islice
 from textwrap import shorten
 
 from lockstep.reporting.words import (
+    MOST_TABLE_ROWS,
     PARAMETERS_SHOWN,
     Grid,
     Summary,
@@ -63,18 +64,14 @@ def _setting(result: Result) -> list[str]:
         return []
     if result.data is None:  # another model, whose reference decides what the recipe means
         steps = len(result.runs["reference"].losses)
-        sides = (
-            f"{n}: {run.version} on {run.device}" for n, run in result.runs.items() if run.device
-        )
+        sides = (_ran(run) for run in result.runs.values() if run.version and run.losses)
         return [
             "; ".join(
                 [f"{steps:,} step{'s' * (steps != 1)} at rate {recipe.learning_rate:g}", *sides]
             )
         ]
     port = result.runs.get("port")
-    ran = (
-        [f"port: {port.version} on {port.device}"] if port and port.version and port.device else []
-    )
+    ran = [_ran(port)] if port and port.version and port.losses else []
     if len(result.cases) > 1 and result.data.target is None:
         return [
             f"{len(result.cases)} built-in cases: {recipe_words(recipe, 'several rates')}",
@@ -86,6 +83,10 @@ def _setting(result: Result) -> list[str]:
         recipe_words(recipe, chosen if result.rate_chosen else None),
         *ran,
     ]
+
+
+def _ran(run: Run) -> str:
+    return f"{run.name}: {run.version} on {run.device or 'a device that it does not show'}"
 
 
 def _headline(result: Result) -> str:
@@ -187,17 +188,22 @@ def _losses(runs: dict[str, Run], wrong: int | None) -> Grid:
         if steps <= LOSSES_SHOWN
         else [*range(1, END_LOSSES + 1), *range(steps, steps - END_LOSSES, -1)]
     )
-    rows, last = [], 0
-    for step in sorted({*ends, *near} & set(range(1, steps + 1))):
-        if step > last + 1:
-            rows.append(["…", *("" for _ in runs)])
-        losses = (
-            _number(run.losses[step - 1], run) if step <= len(run.losses) else ""
-            for run in runs.values()
-        )
-        rows.append([f"{'> ' * (step == wrong)}{step}", *losses])
-        last = step
-    return Grid("Loss before each update", ["step", *runs], rows)
+
+    def rows_of(chosen: Iterable[int]) -> list[list[str]]:
+        rows, last = [], 0
+        for step in sorted(step for step in {*chosen, *near} if 1 <= step <= steps):
+            if step > last + 1:
+                rows.append(["…", *("" for _ in runs)])
+            losses = (
+                _number(run.losses[step - 1], run) if step <= len(run.losses) else ""
+                for run in runs.values()
+            )
+            rows.append([f"{'> ' * (step == wrong)}{step}", *losses])
+            last = step
+        return rows
+
+    many = rows_of([*range(1, MOST_TABLE_ROWS // 2), *ends])
+    return Grid("Loss before each update", ["step", *runs], rows_of(ends), page_rows=many)
 
 
 def _finals(runs: dict[str, Run], result: Result) -> Grid:

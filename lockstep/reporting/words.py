@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from lockstep.results import Understood
 from lockstep_spec import Recipe
 
+MOST_TABLE_ROWS = 5000  # on a page: more would make it slow to open
 PARAMETERS_SHOWN = 12  # about a line of names
 
 
@@ -17,6 +18,8 @@ class Grid:
     page_only: bool = False
     terminal_rows: int | None = None
     """How many rows the terminal shows, if not all."""
+    page_rows: list[list[str]] | None = None
+    """What the page shows in place of `rows`, since it can scroll."""
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Starting sides, and making sure that nothing of them stays behind."""
 
 import errno
+import os
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -8,12 +9,15 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from lockstep.running.devices import FULL_PRECISION, NO_GPU, SHARED_GPU
 from lockstep.running.process import Process
 from lockstep.running.side import Scratch, Side
 from lockstep.running.targets import Target
 from lockstep_spec import InputError
 
 PEER_SHARE = 0.75  # of the time limit, so that workers report a silent peer before they are killed
+LOOPBACK = {"darwin": "lo0", "win32": "Loopback Pseudo-Interface 1"}.get(sys.platform, "lo")
+ON_LOOPBACK = dict.fromkeys(["GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"], LOOPBACK)
 
 
 @dataclass(frozen=True)
@@ -26,10 +30,12 @@ class Launcher:
     devices: Mapping[str, str]
     timeout: float
 
-    def port(self, name: str, target: Target | None = None) -> Side:
-        return Side(
-            name, [self._start(name, name, {})], self.scratch, self.devices.get(name), target
-        )
+    def port(self, name: str, target: Target | None = None, device: str = "auto") -> Side:
+        """`device` is that of all sides, which one that is named for this side overrides."""
+        defaults = {k: v for k, v in (SHARED_GPU | FULL_PRECISION).items() if k not in os.environ}
+        hidden = NO_GPU if self.devices.get(name, device) == "cpu" else {}
+        process = self._start(name, name, defaults | hidden)
+        return Side(name, [process], self.scratch, self.devices.get(name), target)
 
     def backend(self, name: str, workers: int = 1, launched: bool = False) -> Side:
         """With `launched`, this is one process of a group that a cluster's launcher has set up."""
@@ -37,17 +43,18 @@ class Launcher:
         if name == "torch" and workers > 1:
             # A file is the rendezvous, because PyTorch's TCP store listens on every interface.
             # Its path is not escaped as a URL's, since PyTorch would not undo that.
-            loopback = "lo0" if sys.platform == "darwin" else "lo"
             group = {
                 "LOCKSTEP_RENDEZVOUS": f"file://{self.scratch.path()}",
                 "WORLD_SIZE": str(workers),
-                "GLOO_SOCKET_IFNAME": loopback,
-                "NCCL_SOCKET_IFNAME": loopback,
+                "TORCH_NCCL_BLOCKING_WAIT": "1",  # or a timeout kills the worker that waits
+                **ON_LOOPBACK,
             }
             ranks = [{"RANK": str(rank), "LOCAL_RANK": str(rank)} for rank in range(workers)]
             processes = [self._start(name, f"{name} worker {r['RANK']}", group | r) for r in ranks]
-        else:  # TensorFlow's local workers are replicas in one process, which opens no port
-            processes = [self._start(name, name, {} if launched else {"TF_CONFIG": "{}"})]
+        else:  # TensorFlow's local workers are replicas in one process, though NCCL has sockets
+            processes = [
+                self._start(name, name, {} if launched else {"TF_CONFIG": "{}"} | ON_LOOPBACK)
+            ]
         return Side(name, processes, self.scratch, self.devices.get(name), grouped=grouped)
 
     def _start(self, side: str, name: str, environment: Mapping[str, str]) -> Process:

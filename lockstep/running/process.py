@@ -1,5 +1,6 @@
 """The harness's handle on one worker process: it answers, or it is an error that says why."""
 
+import errno
 import os
 import signal
 import subprocess
@@ -18,6 +19,7 @@ from lockstep.running.worker import kill_group
 from lockstep_spec import InputError, PeerLostError, WorkerError
 
 T = TypeVar("T")
+DEAD_PIPE = errno.EPIPE, errno.EINVAL  # the second is how Windows says it
 OUTPUT_SHOWN_BYTES = 3000  # about a screen
 WATCH_SECONDS = 0.05  # too short a delay to notice
 
@@ -78,7 +80,9 @@ class Process:
             while not isinstance(answer := wire.receive(self._process.stdout), wire.Answer):
                 listen(answer)
                 self._deadline = time.monotonic() + self.timeout
-        except (EOFError, BrokenPipeError, ValueError):
+        except (EOFError, OSError, ValueError) as error:
+            if getattr(error, "errno", None) not in (None, *DEAD_PIPE):
+                raise
             raise WorkerError(f"{self.name} {self._fate()}{self._last_output()}") from None
         finally:
             self._deadline = float("inf")
@@ -99,7 +103,7 @@ class Process:
     def close(self) -> None:
         self.kill()
         for stream in filter(None, (self._process.stdin, self._process.stdout, self._output)):
-            with suppress(BrokenPipeError):
+            with suppress(OSError):
                 stream.close()
 
     def _watch(self) -> None:

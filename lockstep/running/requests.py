@@ -16,18 +16,12 @@ from lockstep.recording.recorder import Plan, checked, record
 from lockstep.recording.steering import Pins, Steering, leaving
 from lockstep.recording.tensors import device_of, to_array
 from lockstep.recording.values import Recording
+from lockstep.running import devices
 from lockstep.running.targets import Target, backend
-from lockstep_spec import Array, DeviceError, InputError, Problem, Recipe
+from lockstep_spec import Array, InputError, Problem, Recipe
 from lockstep_spec.shards import subset
 
 T = TypeVar("T", covariant=True)
-
-# How to ask a framework that a port has imported for its GPUs.
-FRAMEWORKS = {
-    "torch": lambda torch: torch.cuda.is_available() or torch.backends.mps.is_available(),
-    "tensorflow": lambda tf: tf.config.list_physical_devices("GPU"),
-    "jax": lambda jax: jax.default_backend() != "cpu",
-}
 
 
 @dataclass
@@ -76,10 +70,13 @@ class Train:
         if job.target is None:
             module, problem = job.engine(worker)
             seen = record(module.train(problem, job.recipe), self.plan, worker.send)
-            return replace(seen, version=backend(job.backend).VERSION, peak_bytes=_peak_bytes())
+            version = backend(job.backend).VERSION
+            return replace(
+                seen, device=seen.device or "cpu", version=version, peak_bytes=_peak_bytes()
+            )
         train = job.target.load()
-        if job.recipe.device == "gpu" and _frameworks():
-            _require_gpu()
+        if job.recipe.device == "gpu" and devices.frameworks():
+            devices.require_a_gpu()  # before the run, which may be long
         with _warnings_given() as given:
             if self.steering:
                 steps = self.steering.run(train, job.problem, job.recipe)
@@ -88,11 +85,15 @@ class Train:
             seen = record(
                 leaving(self.leave, steps) if self.leave else steps, self.plan, worker.send
             )
-        if job.recipe.device == "gpu" and seen.device == "cpu":
-            _require_gpu()
-        name = next(iter(_frameworks()), "numpy")
+        device = None
+        if seen.tensors and not self.steering:  # a steered run yields arrays of our own making
+            found = seen.device.split(", ") if seen.device else []
+            device = devices.confirmed_device(job.recipe.device, found)
+        name = next(iter(devices.frameworks()), "numpy")
         version = f"{name} {sys.modules[name].__version__}"
-        return replace(seen, version=version, warnings=given, peak_bytes=_peak_bytes())
+        return replace(
+            seen, device=device, version=version, warnings=given, peak_bytes=_peak_bytes()
+        )
 
 
 @dataclass(frozen=True)
@@ -142,7 +143,9 @@ class Bind:
         def sums(n_rows: int, parameters: Array) -> Sums:
             weights, bias = (own.place(p, recipe) for p in (parameters[:-1], parameters[-1]))
             totals = sum_rows(slice(0, n_rows), weights, bias)
-            return Sums(np.hstack(list(map(to_array, totals))), own.VERSION, device_of(totals[0]))
+            return Sums(
+                np.hstack(list(map(to_array, totals))), own.VERSION, device_of(totals[0]) or "cpu"
+            )
 
         worker.sums = sums
 
@@ -228,18 +231,6 @@ def _plain(value: object, name: str) -> Array:
     if array.dtype.hasobject:
         raise InputError(f"In setup(), {name} must be one array, not {value!r:.80}.")
     return array
-
-
-def _frameworks() -> list[str]:
-    return [name for name in FRAMEWORKS if name in sys.modules]
-
-
-def _require_gpu() -> None:
-    if not any(FRAMEWORKS[name](sys.modules[name]) for name in _frameworks()):  # type: ignore[no-untyped-call]
-        raise DeviceError(
-            "A GPU was asked for, but no framework that this code imports sees one. Install a GPU "
-            "build (requirements/gpu-torch.txt or gpu-tf.txt), or use --device cpu."
-        )
 
 
 def _peak_bytes() -> int | None:

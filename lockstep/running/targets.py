@@ -18,6 +18,7 @@ from typing import Any
 
 import numpy as np
 
+from lockstep.running.devices import prepare_for_users_code
 from lockstep_spec import Array, InputError
 
 BACKENDS = ("numpy", "tf", "torch")
@@ -29,6 +30,7 @@ class InFile:
     function: str
 
     def load(self) -> Any:
+        prepare_for_users_code()
         names = _run_file(self.file)
         if callable(names.get(self.function)):
             return names[self.function]
@@ -46,6 +48,7 @@ class InMemory:
     import_path: list[str]
 
     def load(self) -> Any:
+        prepare_for_users_code()
         sys.path += [folder for folder in self.import_path if folder not in sys.path]
         return pickle.loads(self.pickled.tobytes())
 

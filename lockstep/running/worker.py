@@ -4,6 +4,7 @@ import faulthandler
 import os
 import queue
 import signal
+import subprocess
 import sys
 import threading
 import traceback
@@ -53,7 +54,7 @@ def kill_group(leader: int) -> None:
     """Kill a worker and whatever it has started."""
     with suppress(OSError):  # already gone
         if sys.platform == "win32":
-            os.kill(leader, signal.SIGTERM)
+            subprocess.run(["taskkill", "/F", "/T", "/PID", str(leader)], capture_output=True)
         else:
             os.killpg(leader, signal.SIGKILL)
 

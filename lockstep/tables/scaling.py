@@ -28,3 +28,11 @@ def standardize(
     spreads[spreads == 0] = 1
     features /= spreads
     return means, spreads
+
+
+def spreads_of(features: Array, total: Callable[[Array], Array]) -> Array:
+    """Each column's standard deviation, with no copy made. Good enough to rank and draw by."""
+    with np.errstate(all="ignore"):
+        moments = np.ones(len(features)) @ features, np.einsum("ij,ij->j", features, features)
+        means, squares = total(np.array(moments)) / total(np.array([len(features)]))
+        return np.sqrt(np.abs(squares - means**2))

@@ -26,6 +26,7 @@ from lockstep.touring.facts import GIVEN, QUERIES, Facts, three_losses
 from lockstep_spec import Array
 
 FIRST, SECOND = {"color": BLUE, "width": 2.5}, {"color": RED, "width": 2.5, "dash": "dash"}
+LIFT = 0.015  # of the surface's height, so that the path is not drawn half inside it
 BLUES = [[0, "#eef6fb"], [1, "#4d9fd1"]]
 
 
@@ -181,6 +182,9 @@ def _surface(facts: Facts, result: Result, caption: str) -> Figure:
     def height(w1: float, w2: float) -> float:
         return facts.loss(np.array([w1, w2, bias]), loss)
 
+    def hover(field: str) -> str:
+        return f"w₁ %{{x:.2f}}<br>w₂ %{{y:.2f}}<br>loss %{{{field}:.3f}}<extra></extra>"
+
     first, second = np.linspace(-15, 20, 45), np.linspace(-15, 35, 45)
     heights = np.array([[height(w1, w2) for w1 in first] for w2 in second])
     surface = {
@@ -189,9 +193,10 @@ def _surface(facts: Facts, result: Result, caption: str) -> Figure:
         "y": numbers(second),
         "z": numbers(heights, 4),
     }
-    surface |= {"colorscale": BLUES, "showscale": False}
+    surface |= {"colorscale": BLUES, "showscale": False, "hovertemplate": hover("z")}
     w1, w2, _ = facts.path(result).T
-    lifted = np.array(list(map(height, w1, w2))) + 0.015 * heights.max()
+    losses = np.array(list(map(height, w1, w2)))
+    lifted = losses + LIFT * heights.max()
     trail = curve(
         w1,
         w2,
@@ -199,6 +204,8 @@ def _surface(facts: Facts, result: Result, caption: str) -> Figure:
         {"color": RED, "width": 5},
         type="scatter3d",
         z=numbers(lifted),
+        customdata=numbers(losses),
+        hovertemplate=hover("customdata"),
         mode="lines+markers",
         marker={"size": 4, "color": RED},
     )

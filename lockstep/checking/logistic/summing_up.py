@@ -106,7 +106,10 @@ def _result(finding: Finding, case: Case, data: Understood | None) -> Result:
         **vars(finding),
         recipe=case.recipe,
         data=data,
-        parameter_names=[*data.features, "bias"],
+        parameter_names=[
+            *(f"weights[{i}] ({name})" for i, name in enumerate(data.features)),
+            "bias",
+        ],
         points=(features, labels, case.start) if features.shape[1] == 2 else None,
     )
 
