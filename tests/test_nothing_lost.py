@@ -7,6 +7,7 @@ import resource
 import subprocess
 import sys
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -55,6 +56,20 @@ def test_an_open_quote_is_an_error_with_its_line(write, separator, rows):
         read(path, target="y", features="a,b")
 
 
+@pytest.mark.parametrize("changes", [{100: '"open', 500: 'pipe 6"'}, {300: '"', 301: '"'}], ids=str)
+def test_a_quote_that_a_later_inch_mark_closes_is_open_too(write, changes):
+    with pytest.raises(InputError, match=f"Line {min(changes) + 2} opens a quote"):
+        read(write("a.csv", text(a=A, note=with_cells(["ok"] * 600, changes), y=Y)), exclude="note")
+    address = with_cells(["ok"] * 600, {100: '"Flat 2, Mill Lane\nBath, Avon, UK"'})
+    assert len(read(write("b.csv", text(a=A, note=address, y=Y)), exclude="note").labels) == 600
+
+
+def test_a_late_decimal_comma_is_not_dropped_as_missing(write):
+    path = write("data.csv", text(";", amount=with_cells(range(300, 900), {500: "728,5"}), y=Y))
+    with pytest.raises(InputError, match=r"line 502.*--decimal"):
+        read(path, drop_missing=True)
+
+
 @pytest.mark.usefixtures("in_pieces")
 @pytest.mark.parametrize("separator", [";", "\t"])
 def test_the_decimal_mark_is_judged_on_the_whole_file(write, separator):
@@ -85,6 +100,7 @@ def test_a_header_is_found_though_its_last_name_is_a_class(write):
         ("x", RANDOM.permutation(600), False),
         ("", np.arange(600) * 3 + 7, False),
         ("Unnamed: 0", np.arange(600) * 3, False),
+        ("index", np.arange(600) * 3, False),
         ("", A / 2 + B**2, True),
         ("year", np.arange(1400, 2000), True),
         ("", with_cells(range(600), {599: 7}), True),
@@ -119,8 +135,8 @@ def test_the_index_that_pandas_stores_is_neither_target_nor_feature(tmp_path):
 def test_exclude_and_keep(run, write):
     ids = [f"={90071992547409920 + row}" if row == 1 else f"00{row}" for row in range(600)]
     write("data.csv", text(id=ids, a=with_cells(A, {0: ""}), y=Y, note=["x"] * 600))
-    run("train", "data.csv", "--exclude", "id,note", "--drop-missing", "-o", "model.json")
-    done = run("predict", "model.json", "data.csv", "--keep", "id,a", "--drop-missing")
+    run("train", "data.csv", "--exclude=id", "--exclude=note", "--drop-missing", "-o", "model.json")
+    done = run("predict", "model.json", "data.csv", "--keep=id", "--keep=a", "--drop-missing")
     header, first, second = (line.split(",") for line in done.stdout.splitlines()[:3])
     assert header == ["id", "a", "probability", "class"]
     assert (first[0], second[:2]) == (f"'{ids[1]}", ["002", str(A[2])])
@@ -136,7 +152,12 @@ def test_a_masked_value_is_missing():
     features = np.ma.masked_greater(np.column_stack([A, B]), 2)
     masked = int(features.mask.any(axis=1).sum())
     assert len(read((features, Y), drop_missing=True).labels) == 600 - masked < 600
-    for source in (features, Y), Problem(features, Y), (A, np.ma.masked_equal(Y, 1)):
+    for source in (
+        (features, Y),
+        (list(features), Y),
+        Problem(features, Y),
+        (A, np.ma.masked_equal(Y, 1)),
+    ):
         with pytest.raises(InputError, match=r"missing|nan"):
             read(source)
 
@@ -255,6 +276,14 @@ def test_a_full_disk_is_an_error_even_unbuffered(fitted, tmp_path):
     with (tmp_path / "out.csv").open("w") as file:
         done = subprocess.run(fitted, stdout=file, **how)
     assert (done.returncode, "Cannot write to standard output" in done.stderr) == (2, True)
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="no /dev/full")
+def test_a_verdict_that_cannot_be_printed_is_an_error():
+    line = [sys.executable, "-m", "lockstep", "compare", "--backends", "numpy"]
+    with Path("/dev/full").open("w") as file:
+        done = subprocess.run(line, stdout=file, stderr=subprocess.PIPE, text=True)
+    assert (done.returncode, done.stderr.count("\n")) == (2, 1)
 
 
 def test_a_full_temporary_folder_is_an_error(run, root):

@@ -75,9 +75,9 @@ STEPS = panel("Recipe", flag("steps", int, "N", "Stop after N updates. Default: 
 COLUMNS = panel(
     "Reading DATA",
     flag("target", str, "COLUMN", "By name or number. Default: the last."),
-    flag("features", str, "A,B", "By name or number. Default: all others."),
-    flag("exclude", str, "A,B", "Columns to leave out."),
-    flag("categorical", str, "A,B", "Columns to one-hot although they hold numbers."),
+    flag("features", list[str], "A,B", "By name or number. Default: all others."),
+    flag("exclude", list[str], "A,B", "Columns to leave out."),
+    flag("categorical", list[str], "A,B", "Columns to one-hot although they hold numbers."),
     flag("positive", str, "VALUE", "The positive class. Default: the later in sorted order."),
     flag("standardize", bool, None, "Give each feature mean 0 and spread 1."),
 )

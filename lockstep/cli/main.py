@@ -112,7 +112,8 @@ def predict(
         Path | None, Option("-o", "--output", metavar="FILE", help="Default: standard output.")
     ] = None,
     keep: Annotated[
-        str | None, Option(metavar="A,B", help="Columns to pass on, such as an id to join by.")
+        list[str] | None,
+        Option(metavar="A,B", help="Columns to pass on, such as an id to join by."),
     ] = None,
     backend: Backend = "numpy",
     **options: Any,
@@ -121,7 +122,7 @@ def predict(
     as_json = options["json"]
     with outcome(options, stderr=True) as conclude:
         predictions = lockstep.predict(
-            model, data, output=output, keep=keep, backend=backend, **options
+            model, data, output=output, keep=",".join(keep or []), backend=backend, **options
         )
         if output is None and not as_json:
             with standard_output("utf-8") as file:
@@ -152,12 +153,12 @@ def tour(
 @contextmanager
 def outcome(options: dict[str, Any], stderr: bool = False) -> Iterator[Any]:
     """Give the function that prints a result and exits with its verdict. An error exits with 2."""
-    from rich.console import Console
-
-    from lockstep.reporting.terminal import plain, show
+    from lockstep.reporting.terminal import console_on, plain, show
     from lockstep.results import EXIT_CODES, Failure, Finding, Record
 
     as_json = options.pop("json", False)
+    for name in options.keys() & {"features", "exclude", "categorical"}:  # each may be repeated
+        options[name] = ",".join(options[name] or []) or None
 
     def print_json(result: Record) -> None:
         with standard_output("ascii") as file:
@@ -168,12 +169,10 @@ def outcome(options: dict[str, Any], stderr: bool = False) -> Iterator[Any]:
         if as_json:
             print_json(result)
         elif stderr or verdict == "error":
-            show(result, Console(stderr=True, highlight=False))
+            show(result, console_on(sys.stderr))
         else:
-            with (console := Console(highlight=False)).capture() as captured:
-                show(result, console)
             with standard_output(sys.stdout.encoding) as file:
-                file.write(captured.get())
+                show(result, console_on(file))
         raise typer.Exit(EXIT_CODES[verdict])
 
     try:
@@ -185,7 +184,7 @@ def outcome(options: dict[str, Any], stderr: bool = False) -> Iterator[Any]:
         if as_json:
             with suppress(lockstep.LockstepError):  # the error may be that very output
                 print_json(Finding(Failure(), message))
-        Console(stderr=True).print(plain("error: ", "bold red") + plain(message), soft_wrap=True)
+        console_on(sys.stderr).print(plain("error: ", "bold red") + plain(message), soft_wrap=True)
         raise typer.Exit(EXIT_CODES["error"]) from None
 
 

@@ -33,8 +33,8 @@ def predict(
     """Give each row's probability and class, and write them to `output` if that is given.
 
     `model` is a model file or what `train` returned. Columns are matched by name, and those
-    in `keep` are passed on beside the predictions. The other
-    keywords are the command's options: see `lockstep.options.Options`.
+    in `keep` are passed on beside the predictions. The other keywords are the command's options:
+    see `lockstep.options.Options`.
     """
     settings = Options.of(options)
     backend_names([backend], settings)

@@ -2,6 +2,7 @@
 
 import io
 import re
+from typing import IO
 
 from rich import box
 from rich.console import Console
@@ -13,6 +14,16 @@ from lockstep.results import CONTROL_CHARACTERS
 
 COLOURS = {"match": "green", "mismatch": "red", "error": "red", "inconclusive": "yellow"}
 UNWRAPPED = 200  # the width where there is no terminal to fit
+
+
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """Rich would exit with 1, which means a mismatch."""
+        self.quiet = True
+
+
+def console_on(file: IO[str]) -> Console:
+    return _Console(file=file, highlight=False)
 
 
 def show(result: object, console: Console) -> None:

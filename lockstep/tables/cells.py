@@ -92,6 +92,7 @@ def read_cells(
             if (faulty := np.flatnonzero(~good & ~blank)).size and not drop_missing:
                 column = wanted[int(np.argmin(np.isfinite(block[faulty[0]])))]
                 raise _fault(table, chunk, int(faulty[0]), column)
+            _require_one_decimal_mark(table, chunk, [i for i in wanted[:required] if i not in text])
             dropped += chunk.lines[faulty].tolist()
             empty += int(blank.sum())
             block = block[good]
@@ -127,6 +128,15 @@ def _require_usable(table: Table, columns: list[int]) -> None:
             f"Column {table.names[i]!r} has the type {table.unusable[i]}, but only numbers and "
             "text can be used. Convert it, or leave it out with --exclude."
         )
+
+
+def _require_one_decimal_mark(table: Table, chunk: Chunk, columns: list[int]) -> None:
+    """A number with another mark is no missing value, so its row may not be dropped."""
+    for i in (i for i in columns if chunk.cells.dtypes[i] == pl.String):
+        cells = chunk.cells.to_series(i)
+        marked = cells.str.contains(r"^\s*[+\-]?\d*[.,][\d.,]*\d\s*$")
+        for row in (marked & to_numbers(cells, table.decimal).is_null()).arg_true().head(1):
+            raise _fault(table, chunk, row, i)
 
 
 def _require_few_values(name: str, cells: pl.Series) -> None:
@@ -187,6 +197,11 @@ def _fault(table: Table, chunk: Chunk, row: int, column: int) -> InputError:
             remedy = f"Save the column as plain numbers, without the {symbol[0]}."
         elif is_number_like(cell) and ("," in cell or table.decimal == ","):
             remedy = "Say which mark is the decimal one, with --decimal , or --decimal ."
+            if table.decimal:
+                remedy = (
+                    f"The decimal mark was taken to be {table.decimal!r}. Correct the cell, or "
+                    "give the other mark with --decimal."
+                )
         elif not any(table.headings) and row == 0:
             remedy = "If this is the header, say --header. Otherwise correct it."
         elif not is_number_like(cell):

@@ -1,5 +1,7 @@
 """Which of a table's columns are the target and the features, and which only count the rows."""
 
+import re
+
 import numpy as np
 
 from lockstep.options import Columns, listed
@@ -11,12 +13,12 @@ from lockstep.tables.table import Table
 from lockstep_spec import InputError
 
 LEAST_COUNTED_ROWS = 10  # in fewer, a measurement can well be 1, 2, 3
-NO_HEADING = ("", "Unnamed: 0")  # the second is what pandas makes of the first
+INDEX_HEADING = re.compile(r"Unnamed: \d+(\.\d+)?|index")  # as pandas names an earlier index
 
 
 def find_columns(table: Table, wanted: object, option: str) -> list[int]:
     """An option's columns. A name may have a comma in it."""
-    whole = table.named(wanted) if isinstance(wanted, str) else []
+    whole = table.named(wanted) if wanted and isinstance(wanted, str) else []
     return whole or list(dict.fromkeys(table.find(one, option) for one in listed(wanted or [])))
 
 
@@ -55,17 +57,19 @@ def holds_text(sample: list[str]) -> bool:
 def _row_names(table: Table) -> list[int]:
     """R and pandas write them first, under no heading."""
     first = table.samples[0]
-    return (
-        [0] if _is_unnamed(table, 0) and holds_text(first) and len(set(first)) == len(first) else []
-    )
+    are_names = holds_text(first) and len(set(first)) == len(first)
+    return [0] if are_names and _is_unnamed(table, 0) else []
 
 
 def _is_unnamed(table: Table, column: int) -> bool:
-    return column == 0 and any(table.headings) and table.headings[0] in NO_HEADING
+    heading = table.headings[column]
+    return bool(
+        INDEX_HEADING.fullmatch(heading) or (any(table.headings) and not (heading or column))
+    )
 
 
 def row_counters(table: Table, cells: Cells, features: list[int], gather: Gather) -> list[str]:
-    """Columns that give each row a whole number of its own: from 0 or 1 up, or under no heading."""
+    """Columns that give each row a whole number of its own: from 0 or 1 up, or as an index."""
     n_rows = sum(gather(len(cells.lines) + cells.dropped))
 
     def counts(at: int) -> bool:

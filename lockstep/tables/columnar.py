@@ -66,6 +66,8 @@ def read_in_memory(source: Any) -> Table:
             if hasattr(features, "columns"):
                 named = {str(name): features[name] for name in features.columns}
                 return read_arrays(named | {getattr(labels, "name", None) or "label": labels})
+            if isinstance(features, list) and any(map(np.ma.isMaskedArray, features)):
+                features = np.ma.array(features)
             return read_arrays({"x": np.reshape(features, (len(features), -1)), "label": labels})
         return read_arrays(source if isinstance(source, dict) else {"": source})
     except InputError:

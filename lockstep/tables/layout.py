@@ -32,7 +32,7 @@ GROUPED = re.compile(r"[+\-−]?[1-9]\d{0,2}([.,])\d{3}(\1\d{3})*")
 
 
 class OpenQuoteError(InputError):
-    pass
+    """A fault of the file, or a sign that another separator is the right one."""
 
 
 @dataclass(frozen=True)
@@ -58,6 +58,8 @@ def records(lines: Iterable[str], separator: str, first_line: int = 1) -> Iterat
             own = list(islice(raw, first_line + reader.line_num - line))
             if len(own) > 1:  # a quote that is never closed properly has swallowed other rows
                 next(csv.reader((re.sub('" +', '"', text) for text in own), strict=True, **dialect))
+                if _are_rows(own, separator, len(cells)):  # a later inch mark has closed it
+                    raise csv.Error
             yield line, [cell.strip() for cell in cells]
             line += len(own)
     except csv.Error:
@@ -65,6 +67,17 @@ def records(lines: Iterable[str], separator: str, first_line: int = 1) -> Iterat
             f"Line {line} opens a quote that is not closed, so the rows after it cannot be told "
             "apart. Close the quote, or remove it."
         ) from None
+
+
+def _are_rows(lines: list[str], separator: str, width: int) -> bool:
+    """Whether each line is a whole row by itself, with numbers where the first has them."""
+    first, *others = (line.split(separator) for line in lines if line.strip())
+    numbers = [i for i, cell in enumerate(first) if is_number_like(cell.strip())]
+    return bool(numbers and others) and all(
+        len(cells) >= max(width, len(first))
+        and any(is_number_like(cells[i].strip()) for i in numbers)
+        for cells in (first, *others)
+    )
 
 
 def sample(rows: Iterable[Record]) -> list[Record]:
