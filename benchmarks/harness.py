@@ -20,6 +20,7 @@ from lockstep.checking.logistic.replay import Trial
 from lockstep.recording.values import Recording, tensors_of
 from lockstep_spec import Recipe
 
+SLOW_WATCH_SECONDS = 1.0  # so that watching the memory takes no core from the timed run
 COMPARE = (
     "import lockstep, lockstep.cases as c; assert lockstep.compare(c.generated({}, 100, "
     "'float64')).verdict == 'match'"
@@ -81,8 +82,9 @@ def other_model() -> None:
         peaks = []
         for width in 16, 1000:
             ENVIRONMENT["WIDTH"] = str(width)
-            once, checked = python(model).seconds, python(*check).seconds
-            peaks.append(python(*check, watch=True).megabytes)
+            once = python(model).seconds
+            checked, peak = python(*check, watch=True, pause=SLOW_WATCH_SECONDS)
+            peaks.append(peak)
             print(
                 f"{width * (width + 10):,} parameters, 1,000 steps: one run {once:.1f} s, "
                 f"check {checked:.1f} s, {checked / (2 * once):.1f} times a run of each side"

@@ -20,7 +20,9 @@ class Cost(NamedTuple):
     megabytes: float
 
 
-def python(*arguments: object, statuses: tuple[int, ...] = (0,), watch: bool = False) -> Cost:
+def python(
+    *arguments: object, statuses: tuple[int, ...] = (0,), watch: bool = False, pause: float = 0.02
+) -> Cost:
     """Run Python once. With `watch`, sample memory, counting shared pages once."""
     line, peak, began = [sys.executable, *map(str, arguments)], 0, time.perf_counter()
     with subprocess.Popen(
@@ -30,7 +32,7 @@ def python(*arguments: object, statuses: tuple[int, ...] = (0,), watch: bool = F
             with suppress(psutil.Error):
                 family = [parent := psutil.Process(process.pid), *parent.children(recursive=True)]
                 peak = max(peak, sum(member.memory_full_info().pss for member in family))
-            time.sleep(0.02)
+            time.sleep(pause)
     assert process.returncode in statuses, (line, process.returncode)
     return Cost(time.perf_counter() - began, peak / 1e6)
 
