@@ -1,5 +1,6 @@
 """The one judge: a pure function from a comparison to a verdict, its power and what it left out."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -49,6 +50,10 @@ def judge(comparison: Comparison, *others: Comparison) -> Finding:
     return _agreement(blank, [comparison, *others])
 
 
+def names_of(names: Iterable[str]) -> str:
+    return listing(names, NAMES_SHOWN)
+
+
 def _wrong_step(blank: Finding, comparison: Comparison, row: int) -> Finding:
     shares, power = comparison.shares[row], Power.of([comparison])
     tensors = _states([comparison], power.until(row + 1), row + 1, row)
@@ -59,7 +64,7 @@ def _wrong_step(blank: Finding, comparison: Comparison, row: int) -> Finding:
     value = None
     message = (
         f"{len(wrong):,} of {len(comparison.tensors):,} tensors {'are' if wrong[1:] else 'is'} "
-        f"wrong: {listing(wrong, NAMES_SHOWN)}."
+        f"wrong: {names_of(wrong)}."
     )
     if column < comparison.expected.shape[1]:
         element = f"[{column - comparison.spans[index].start}]" if quantity.shape else ""
@@ -114,7 +119,7 @@ def _wrong_ending(comparison: Comparison) -> tuple[Divergence, str] | None:
 def _other_shapes(step: int, expected: Shapes, found: Shapes) -> tuple[Divergence, str]:
     def unlike(own: Shapes, other: Shapes) -> str:
         named = (f"{name} {tuple(own[name])}" for name in differing(own, other))
-        return listing(named, NAMES_SHOWN) or "nothing else"
+        return names_of(named) or "nothing else"
 
     quantity = (differing(expected, found) or differing(found, expected))[0]
     message = (
@@ -140,7 +145,7 @@ def _agreement(blank: Finding, comparisons: list[Comparison]) -> Finding:
     if vouched == steps and not first.doubt:
         return replace(blank, evidence=Match(steps))
 
-    hidden = listing((t.name for t in blank.tensors if t.reason == HIDDEN), NAMES_SHOWN)
+    hidden = names_of(t.name for t in blank.tensors if t.reason == HIDDEN)
     if first.doubt:
         message = first.doubt
     elif vouched:

@@ -149,7 +149,7 @@ def _fit(dataset: Dataset, options: Options, engine: Engine) -> Fit:
         data=replace(dataset.understood(), rows=surface.n_rows),
         command="",
         model=Model(dataset.encoding, parameters),
-        spreads=spreads * scaling.spreads_of(features, engine.total),
+        spreads=None if errors else spreads * scaling.spreads_of(features, engine.total),
         losses=np.array(optimum.losses),
         histogram=histogram,
     )

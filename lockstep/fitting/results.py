@@ -41,8 +41,8 @@ class Fit(Shown):
     command: str
     saved_to: str | None = None
     model: Model = unlisted()
-    spreads: Array = unlisted()
-    """Each feature's standard deviation."""
+    spreads: Array | None = unlisted()
+    """Each feature's standard deviation, to draw a fit that has no standard errors by."""
     losses: Array = unlisted()
     histogram: Array = unlisted()
     """Over `LOGIT_BINS`: the negative rows, the positive rows, and the summed probabilities."""

@@ -155,11 +155,13 @@ def _coefficients(fit: Fit) -> Figure:
         "Each coefficient, times its feature's spread",
         [],
     )
-    sizes = values * fit.spreads
     if fit.standard_errors:
         sizes = values / list(fit.standard_errors.values())
         title, caption = "z", "Each coefficient in standard errors. Beyond the lines, p < 0.05"
         marks = [rule("x", NORMAL_95), rule("x", -NORMAL_95)]
+    else:
+        assert fit.spreads is not None
+        sizes = values * fit.spreads
     shown = np.sort(np.argsort(-np.abs(sizes), kind="stable")[:MOST_COEFFICIENTS])
     caption += f" (the largest {len(shown)} of {len(names):,})" * (len(shown) < len(names))
     labels = [wrapped(names[i]) for i in shown]

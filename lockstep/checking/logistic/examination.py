@@ -78,13 +78,12 @@ def judge_port(
     side: Side, cases: list[Case], dtype: str | None, own_data: bool
 ) -> tuple[Audits, Finding]:
     """Run a port on the user's own case with its probes, or on built-in cases."""
-    if own_data:
-        audits = examine_with_probes(side, cases[0], dtype)
-        return audits, sum_up(audits).with_evidence(
-            diagnoses=_explain_with_suite(side, audits, dtype)
-        )
-    audits = examine(side, cases, dtype)
-    return audits, sum_up(audits).with_evidence(diagnoses=explain(audits))
+    audits = examine_with_probes(side, cases[0], dtype) if own_data else examine(side, cases, dtype)
+    finding = sum_up(audits)
+    if finding.verdict != "mismatch":
+        return audits, finding
+    diagnoses = _explain_with_suite(side, audits, dtype) if own_data else explain(audits)
+    return audits, finding.with_evidence(diagnoses=diagnoses)
 
 
 def sum_up(audits: Audits) -> Finding:
@@ -119,8 +118,6 @@ def explain(audits: Audits, among: Collection[str] | None = None) -> list[Diagno
 
 def _explain_with_suite(side: Side, audits: Audits, dtype: str | None) -> list[Diagnosis]:
     """The causes on a user's own data, where mistakes can look alike that the suite tells apart."""
-    if sum_up(audits).verdict != "mismatch":
-        return []
     varied, fixed = suite_like(next(iter(audits)).case)
     others = examine(side, varied, dtype)
     if sum_up(others).verdict != "mismatch":  # the suite has nothing to add

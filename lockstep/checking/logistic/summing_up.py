@@ -13,8 +13,9 @@ from lockstep.checking.judge import judge
 from lockstep.checking.logistic.drift import end_to_end
 from lockstep.checking.logistic.examination import Audits, examine_with_probes, explain, sum_up
 from lockstep.checking.logistic.replay import Trial
+from lockstep.checking.runs import right_by_definition, shown_run
 from lockstep.recording.values import Recording, tensors_of
-from lockstep.results import Finding, Match, Mismatch, Pair, Result, Run, Understood, most_telling
+from lockstep.results import Finding, Mismatch, Pair, Result, Run, Understood, most_telling
 from lockstep.running.side import Side, together
 
 
@@ -116,16 +117,7 @@ def _result(finding: Finding, case: Case, data: Understood | None) -> Result:
 
 def _run(name: str, finding: Finding, trial: Trial, comparison: Comparison | None = None) -> Run:
     recording, problem = trial.recording, trial.case.problem
-    run = Run(
-        **vars(finding),
-        name=name,
-        losses=recording.losses.tolist(),
-        device=recording.device,
-        dtype=recording.dtype,
-        version=recording.version,
-        parameters=recording.parameters,
-        shares=None if comparison is None else comparison.shares.max(axis=1),
-    )
+    run = shown_run(name, finding, recording, recording.parameters, comparison)
     if not len(recording):
         return run
     final = recording.parameters[-1]
@@ -150,5 +142,4 @@ def _reference_run(case: Case) -> Run:
         dtype=case.recipe.dtype,
         version=impl_numpy.VERSION,
     )
-    finding = Finding(Match(len(table)), agree_through_step=len(table))
-    return _run("reference", finding, Trial(case, recording))
+    return _run("reference", right_by_definition(recording), Trial(case, recording))

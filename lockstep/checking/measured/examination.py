@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from lockstep.checking.comparison import Comparison
-from lockstep.checking.judge import NAMES_SHOWN, judge
+from lockstep.checking.judge import judge, names_of
 from lockstep.checking.measured import lengths
 from lockstep.checking.measured.budget import ROUNDING_MARGIN, compare
 from lockstep.checking.measured.floor import floor_of
@@ -19,7 +19,7 @@ from lockstep.recording.formats import FLOAT32, FLOAT64, Format
 from lockstep.recording.recorder import Plan
 from lockstep.recording.steering import Pins, bytes_per_pin
 from lockstep.recording.values import Recording
-from lockstep.results import Finding, Inconclusive, listing
+from lockstep.results import Finding, Inconclusive
 from lockstep.running.requests import Train
 from lockstep.running.side import Side
 from lockstep_spec import WorkerError
@@ -81,7 +81,7 @@ def _in_view_of_the_start(
     """A wrong loss blames the forward pass only where both sides are known to hold equal values."""
     first_loss_differs = len(comparison) > 0 and comparison.shares[0, 0] > 1
     if reference.ignored_start and first_loss_differs:
-        names = listing(reference.ignored_start, NAMES_SHOWN)
+        names = names_of(reference.ignored_start)
         message = (
             f"The reference ignores problem.start for {names}, and the sides' first losses differ. "
             "Have it load them from there."
@@ -97,7 +97,7 @@ def _in_view_of_the_start(
         unknown = [name for name in start if name not in reference.plain.shapes]
         doubt = "The sides never yield {}, so they may have parted there."
     if unknown and finding.fault_in == "forward pass":
-        message = f"{finding.message} {doubt.format(listing(unknown, NAMES_SHOWN))}"
+        message = f"{finding.message} {doubt.format(names_of(unknown))}"
         return replace(finding, message=message).with_evidence(fault_in=None)
     return finding
 

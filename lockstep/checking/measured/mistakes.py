@@ -11,13 +11,13 @@ from itertools import islice, permutations
 import numpy as np
 
 from lockstep.checking import causes
-from lockstep.checking.judge import NAMES_SHOWN
+from lockstep.checking.judge import names_of
 from lockstep.checking.measured import lengths
 from lockstep.checking.measured.examination import Examination
 from lockstep.checking.measured.floor import OWN_ROUNDING
 from lockstep.checking.measured.suspect import CLEARLY_BETTER, Suspect, length
 from lockstep.checking.precision import held_in
-from lockstep.results import Diagnosis, Finding, listing
+from lockstep.results import Diagnosis, Finding
 from lockstep.running.side import Side
 from lockstep_spec import ADAM_BETAS
 
@@ -35,7 +35,6 @@ CLOSER_WHEN_TURNED = 0.3  # after one step a tensor is still far nearer itself t
 NOT_IN_THE_FORWARD_PASS = {"initial-values", "loss-after-update", "loss-scale"}
 
 diagnosis = partial(causes.diagnosis, against_reference=True)
-names_of = partial(listing, most=NAMES_SHOWN)
 
 
 def explained(examination: Examination, side: Side | None) -> Finding:

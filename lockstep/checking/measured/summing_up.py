@@ -3,13 +3,15 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from lockstep.checking.judge import names_of
 from lockstep.checking.measured import lengths
 from lockstep.checking.measured.examination import Examination, examine
-from lockstep.checking.measured.mistakes import explained, names_of
+from lockstep.checking.measured.mistakes import explained
 from lockstep.checking.measured.reference import Reference
 from lockstep.checking.measured.widening import widened
+from lockstep.checking.runs import right_by_definition, shown_run
 from lockstep.recording.values import Recording
-from lockstep.results import Finding, Match, Result, Run
+from lockstep.results import Finding, Result
 from lockstep.running.side import Side
 
 
@@ -21,22 +23,23 @@ def judge_model(
     as_written = examine(port, reference, dtype)
     wide = side and widened(side, as_written)
     deciding: Examination = wide or as_written
-    finding, steps = explained(deciding, side), len(reference.plain)
+    finding = explained(deciding, side)
     remarks = _remarks(finding, as_written, can_run=side is not None, dtype=dtype)
     finding = replace(finding, message=" ".join([finding.message, *remarks]).strip())
-    run = _run("port", finding, as_written.port)
-    if deciding.comparison is not None:
-        run = replace(run, shares=deciding.comparison.shares.max(axis=1))
-    standard = Finding(Match(steps), agree_through_step=steps)
+    own, plain = as_written.port, reference.plain
+    run = shown_run("port", finding, own, lengths.sizes(own)[:, 1:], deciding.comparison)
+    standard = shown_run(
+        "reference", right_by_definition(plain), plain, lengths.sizes(plain)[:, 1:]
+    )
     result = Result(
         **vars(finding),
         recipe=reference.recipe,
-        runs={"port": run, "reference": _run("reference", standard, reference.plain)},
+        runs={"port": run, "reference": standard},
         cases=[replace(run, name="setup")],
         method="widened" if wide else "pinned" if as_written.pinned else "free",
         parameter_names=[f"‖{name}‖" for name in reference.plain.shapes],
     )
-    return result, as_written.port
+    return result, own
 
 
 def _remarks(
@@ -56,15 +59,3 @@ def _remarks(
                 f"The reference yields copies of {names_of(copies)}, which cannot be pinned. Its "
                 "live tensors would keep more power."
             )
-
-
-def _run(name: str, finding: Finding, recording: Recording) -> Run:
-    return Run(
-        **vars(finding),
-        name=name,
-        losses=recording.losses.tolist(),
-        device=recording.device,
-        dtype=recording.dtype,
-        version=recording.version,
-        parameters=lengths.sizes(recording)[:, 1:],
-    )
