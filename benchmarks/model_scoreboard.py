@@ -21,11 +21,12 @@ from benchmarks import fixed
 from benchmarks.models import problems
 from benchmarks.models.problems import Loop, Slip
 from benchmarks.models.sides import port_run, reference_run
-from lockstep.checking.measured.reference import Reference
-from lockstep.checking.measured.summing_up import judge_model
+from lockstep.checking.measured.generators import judge_model
+from lockstep.checking.measured.trials import as_reference
 from lockstep.results import GRAVEST_FIRST, Result
 from lockstep.running.launcher import launching
 from lockstep.running.side import Side
+from lockstep.running.subjects import Generator
 from lockstep.running.targets import describe_function
 
 ROWS = {
@@ -61,7 +62,9 @@ def score_one(sides: list[Side], seed: int, number: int, faulty: bool) -> Iterat
     problem, recipe = problems.draw(family, int(random.integers(2**31)))
     loop, steps = Loop.draw(random), recipe.steps(len(problem.labels))
     train = partial(reference_run, loop=loop)
-    known = Reference.of(replace(sides[0], target=describe_function(train)), problem, recipe, None)
+    known = as_reference(
+        Generator(replace(sides[0], target=describe_function(train)), problem, recipe), None
+    )
     expected = fixed.trajectory(train, problem, recipe)
 
     def scored(row: str, fault: str | None = None, slip: Slip | None = None) -> Scored:

@@ -11,7 +11,9 @@ if TYPE_CHECKING:
     from lockstep.commands.bench import bench
     from lockstep.commands.check import check
     from lockstep.commands.compare import compare
+    from lockstep.commands.diff import diff
     from lockstep.commands.predict import predict
+    from lockstep.commands.record import record
     from lockstep.commands.tour import tour
     from lockstep.commands.train import train
     from lockstep_spec import InputError, LockstepError, Problem, Recipe
@@ -24,7 +26,9 @@ __all__ = [
     "bench",
     "check",
     "compare",
+    "diff",
     "predict",
+    "record",
     "tour",
     "train",
 ]

@@ -1,4 +1,4 @@
-"""The `assert_parity` fixture. Nothing else of Lockstep loads until a test uses it."""
+"""The fixtures. Nothing else of Lockstep loads until a test uses one."""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -27,25 +27,43 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 @pytest.fixture
-def assert_parity(
-    pytestconfig: pytest.Config, request: pytest.FixtureRequest
-) -> Callable[..., "Result"]:
+def assert_parity(request: pytest.FixtureRequest) -> Callable[..., "Result"]:
     """Take the arguments of `lockstep.check`, and fail the test unless the verdict is `match`."""
 
     def check(port: Any, data: object = None, **options: Any) -> "Result":
         __tracebackhide__ = True
-        device = pytestconfig.getoption("--lockstep-device")
         sides = ("port=", "reference=") if options.get("reference") else ("port=",)
-        given = pytestconfig.getoption("--lockstep-python") or []
-        python = [item for item in given if item.startswith(sides)] or None
-        result = lockstep.check(port, data, **{"device": device, "python": python} | options)
-        if result.verdict != "match":
-            # pytest's one-line summary shows the first line, so the verdict goes there too.
-            raise AssertionError(f"{', '.join([result.verdict, *result.causes])}\n\n{result}")
-        request.node.user_properties.append(("lockstep", _worth(result)))
-        return result
+        return _required(lockstep.check(port, data, **_chosen(request, sides) | options), request)
 
     return check
+
+
+@pytest.fixture
+def assert_trains_alike(request: pytest.FixtureRequest) -> Callable[..., "Result"]:
+    """Take the arguments of `lockstep.diff`, and fail the test unless the verdict is `match`."""
+
+    def diff(reference: Any, port: Any = None, **options: Any) -> "Result":
+        __tracebackhide__ = True
+        chosen = _chosen(request, ("port=", "reference="))
+        return _required(lockstep.diff(reference, port, **chosen | options), request)
+
+    return diff
+
+
+def _chosen(request: pytest.FixtureRequest, sides: tuple[str, ...]) -> dict[str, Any]:
+    """The options that pytest's command line gives."""
+    given = request.config.getoption("--lockstep-python") or []
+    python = [item for item in given if item.startswith(sides)] or None
+    return {"device": request.config.getoption("--lockstep-device"), "python": python}
+
+
+def _required(result: "Result", request: pytest.FixtureRequest) -> "Result":
+    __tracebackhide__ = True
+    if result.verdict != "match":
+        # pytest's one-line summary shows the first line, so the verdict goes there too.
+        raise AssertionError(f"{', '.join([result.verdict, *result.causes])}\n\n{result}")
+    request.node.user_properties.append(("lockstep", _worth(result)))
+    return result
 
 
 def _worth(match: "Result") -> str:

@@ -119,6 +119,8 @@ class TensorState(Record):
     """With the distance, at the step that came closest to its budget."""
     reason: str = ""
     """Why it is unjudged."""
+    gradient_gap: float | None = None
+    """On a mismatch: how far apart its two gradients were, as a share of the reference's."""
 
     @property
     def wrong(self) -> bool:
@@ -229,6 +231,8 @@ class Run(Finding):
     device: str | None
     dtype: str | None
     version: str | None
+    optimizers: list[dict[str, Any]] = field(default_factory=list)
+    """The settings of each, at the first wrong step or else at the first."""
     parameters: Array = unlisted()
     """A row per step. For another model, each tensor's length."""
     shares: Array | None = unlisted()
@@ -249,6 +253,30 @@ class Pair(Record):
 
 
 @dataclass(frozen=True)
+class StartSpread(Record):
+    """A tensor that the two sides began at other values."""
+
+    name: str
+    reference_mean: float
+    reference_spread: float
+    port_mean: float
+    port_spread: float
+
+
+@dataclass(frozen=True)
+class Paired(Record):
+    """Which of the port's tensors were taken for which of the reference's."""
+
+    tensors: dict[str, list[str]]
+    by_order_of_use: list[str]
+    only_in_reference: list[str]
+    only_in_port: list[str]
+    starts: list[StartSpread]
+    copied_into: str | None
+    """The side that was given the other's start, where they differed."""
+
+
+@dataclass(frozen=True)
 class Understood(Record):
     """What was read from the data."""
 
@@ -262,7 +290,7 @@ class Understood(Record):
 
 @dataclass(frozen=True, kw_only=True)
 class Result(Finding, Shown):
-    """What `compare` and `check` return."""
+    """What `compare`, `check` and `diff` return."""
 
     command: str = ""
     case: str | None = None
@@ -278,6 +306,7 @@ class Result(Finding, Shown):
     pairs: list[Pair] = field(default_factory=list)
     method: Literal["pinned", "free", "widened"] | None = None
     """For another model: how rounding was kept from growing, if it was."""
+    pairing: Paired | None = None
     parameter_names: list[str] | None = unlisted()
     """Those of the columns of a run's `parameters`."""
     points: tuple[Array, Array, Array] | None = unlisted()
@@ -315,6 +344,19 @@ class Benchmark(Shown):
 class Tour(Shown):
     output: str
     absent: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Recorded(Shown):
+    """What `record` returns."""
+
+    output: str | None
+    """None in all of a launcher's workers but the first, which alone stores the run."""
+    steps: int
+    tensors: int
+    version: str | None
+    device: str | None
+    can_be_reference: bool
 
 
 def most_telling(findings: Iterable[Finding]) -> Finding:

@@ -9,9 +9,10 @@ import pytest
 from hypothesis import settings
 
 from lockstep.checking.logistic.examination import judge_port
-from lockstep.checking.measured.reference import Reference
-from lockstep.checking.measured.summing_up import judge_model
+from lockstep.checking.measured.generators import judge_model
+from lockstep.checking.measured.trials import as_reference
 from lockstep.running.launcher import launching
+from lockstep.running.subjects import Generator
 from lockstep.running.targets import describe
 
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
@@ -75,7 +76,7 @@ def checked():
                 replace(s, target=describe(f))
                 for s, f in zip(sides, (port, reference), strict=True)
             )
-            return judge_model(own, Reference.of(known, problem, recipe, None), None)[0]
+            return judge_model(own, as_reference(Generator(known, problem, recipe), None), None)[0]
 
         yield check
 

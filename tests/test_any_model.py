@@ -81,7 +81,13 @@ def check(fault, reference=None, **options):
     return lockstep.check(partial(network, fault=fault), reference=known, **options)
 
 
-@pytest.mark.parametrize(("fault", "dtype"), [("spelling", "float64"), ("single", "float32")])
+@pytest.mark.parametrize(
+    ("fault", "dtype"),
+    [
+        *((own, "float64") for own in ("spelling", "name", "turn", "turn-square")),
+        ("single", "float32"),
+    ],
+)
 def test_correct_port(fault, dtype):
     result = check(fault)
     assert (result.verdict, result.judged_as, result.power_through_step) == ("match", dtype, 12)
@@ -104,8 +110,6 @@ def test_correct_port(fault, dtype):
         ("half", {}, 1, ["loss-scale"]),
         ("halved", {}, 1, ["loss-scale", "learning-rate"]),
         ("start", {}, 1, ["initial-values"]),
-        ("turn", {}, 1, ["transposed-parameter"]),
-        ("turn-square", {}, 1, ["transposed-parameter"]),
         ("used-transposed", {}, 1, ["transposed-parameter"]),
         ("single", {"dtype": "float64"}, 1, ["lower-precision"]),
         ("logged", {}, 1, ["loss-logging"]),
@@ -131,7 +135,6 @@ def test_a_mismatch_says_where_the_fault_is():
         "update",
         [("out", True), ("hidden", False)],
     )
-    assert "hidden (12, 12), out (12, 3)\n  yielded:  hidden2 (12, 12)" in check("name").message
 
 
 def test_a_random_reference_is_inconclusive():

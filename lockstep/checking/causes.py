@@ -162,8 +162,8 @@ _CATALOGUE = [
     ),
     Cause(
         "transposed-parameter",
-        "Holds a tensor with its axes swapped.",
-        "Transpose it both when loading the start and when yielding.",
+        "Uses a square matrix with its axes swapped.",
+        "Transpose it when loading the start.",
     ),
     Cause(
         "loss-scale",

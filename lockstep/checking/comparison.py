@@ -1,7 +1,7 @@
 """What both kinds of budget produce: how far a run lay from right, and how far it might."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -32,6 +32,14 @@ class Gap(NamedTuple):
         return np.where(np.isfinite(self.distance), shares, np.inf)
 
 
+class Stray(NamedTuple):
+    """A tensor that training changes on one side, and that the other side lacks."""
+
+    step: int
+    name: str
+    side: str
+
+
 @dataclass(frozen=True, eq=False)
 class Comparison:
     """Its tables have a row per step. A quantity has one column, or one for each element."""
@@ -55,6 +63,8 @@ class Comparison:
     """Tensors that cannot be judged, each with the reason. Some may have no columns."""
     doubt: str = ""
     """Why agreement in these tables would not be enough, such as that they end early."""
+    strays: list[Stray] = field(default_factory=list)
+    judges_loss: bool = True
 
     def __len__(self) -> int:
         return len(self.step.distance)
@@ -71,6 +81,11 @@ class Comparison:
     def shares(self) -> Array:
         """A column per quantity: the largest share of a budget that it uses."""
         return self.by_quantity(np.maximum, np.max([gap.shares() for gap in self.gaps], axis=0))
+
+    def without_loss(self) -> "Comparison":
+        is_tensor = np.arange(self.step.distance.shape[1]) > 0
+        step, *others = (g._replace(distance=np.where(is_tensor, g.distance, 0)) for g in self.gaps)
+        return replace(self, step=step, other_views=others, judges_loss=False)
 
     def by_quantity(self, reduction: np.ufunc, table: Array) -> Array:
         return reduction.reduceat(table, [span.start for span in self.spans], axis=1)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from lockstep.checking.comparison import Comparison
+from lockstep.checking.comparison import Comparison, Stray
 from lockstep.checking.power import GROSS_ERROR, Power
 from lockstep.recording.values import Shapes, differing, shapes_of, squeezed
 from lockstep.results import (
@@ -38,8 +38,11 @@ def judge(comparison: Comparison, *others: Comparison) -> Finding:
         tolerance_used=used if len(comparison) else None,
         judged_as=comparison.format.name,
     )
+    row = int(np.argmax(np.append(wrong, True)))
+    if strays := [stray for stray in sorted(comparison.strays) if stray.step <= row]:
+        return _on_one_side(blank, strays)
     if wrong.any():
-        return _wrong_step(blank, comparison, int(np.argmax(wrong)))
+        return _wrong_step(blank, comparison, row)
     if port.error:
         return replace(blank, message=port.error)
     if not comparison.doubt and (ending := _wrong_ending(comparison)):
@@ -52,6 +55,23 @@ def judge(comparison: Comparison, *others: Comparison) -> Finding:
 
 def names_of(names: Iterable[str]) -> str:
     return listing(names, NAMES_SHOWN)
+
+
+def differs_in_loss_alone(comparison: Comparison) -> bool:
+    """Whether a wrong loss was followed by updates that agree too closely to have come from it."""
+    wrong = comparison.shares > 1
+    row = int(np.argmax(np.append(wrong[:, 0], True)))
+    end = int(np.argmax(np.append(wrong[:, 1:].any(axis=1), True)))
+    return _updates_agree_closely(comparison, Power.of([comparison]), slice(row, end))
+
+
+def _on_one_side(blank: Finding, strays: list[Stray]) -> Finding:
+    step, name, side = strays[0]
+    names = names_of(stray.name for stray in strays if stray.side == side)
+    other = "port" if side == "reference" else "reference"
+    message = f"The {side} changes {names}, which the {other} does not have."
+    evidence = Mismatch(Divergence(step, name))
+    return replace(blank, evidence=evidence, message=message, agree_through_step=step - 1)
 
 
 def _wrong_step(blank: Finding, comparison: Comparison, row: int) -> Finding:
@@ -74,7 +94,8 @@ def _wrong_step(blank: Finding, comparison: Comparison, row: int) -> Finding:
         actual, expected = values
         value = WrongValue(quantity.name + element, actual, expected, budget)
         message = f"{value.entry} is {actual!r}, but should be {expected!r} ± {budget:.1e}."
-    fault_in = "update" if index else _cause_of_wrong_loss(comparison, power, row)
+    after_the_loss: FaultIn | None = "update" if comparison.judges_loss else None
+    fault_in = after_the_loss if index else _cause_of_wrong_loss(comparison, power, row)
     evidence = Mismatch(
         Divergence(row + 1, quantity.name), value, fault_in, [], comparison.port.warnings
     )
@@ -90,10 +111,18 @@ def _cause_of_wrong_loss(comparison: Comparison, power: Power, row: int) -> Faul
     if wrong.any():
         passed = power.seen[row : row + int(np.argmax(wrong)), is_parameter]
         return None if passed.any() else "forward pass"
+    return "logging" if _updates_agree_closely(comparison, power, slice(row, None)) else None
+
+
+def _updates_agree_closely(comparison: Comparison, power: Power, rows: slice) -> bool:
+    """Whether an error as large as the loss's would have shown in some parameter."""
+    is_parameter = [tensor.kind == "parameter" for tensor in comparison.tensors]
     with np.errstate(all="ignore"):
-        errors = comparison.step.distance[row:, 0] / np.abs(comparison.expected[row:, 0])
-    finest = power.least[row:, is_parameter].min(axis=1, initial=np.inf)
-    return "logging" if (finest < np.minimum(errors, GROSS_ERROR)).any() else None
+        errors = comparison.step.distance[rows, 0] / np.abs(
+            comparison.expected[: len(comparison)][rows, 0]
+        )
+    finest = power.least[rows, is_parameter].min(axis=1, initial=np.inf)
+    return bool((finest < np.minimum(errors, GROSS_ERROR)).any())
 
 
 def _wrong_ending(comparison: Comparison) -> tuple[Divergence, str] | None:

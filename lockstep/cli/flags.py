@@ -71,6 +71,13 @@ SCALING = panel(
     flag("mode", str, "NAME", "eager or compiled."),
     flag("workers", int, "N", "Data-parallel workers."),
 )
+SCRIPTS = panel(
+    "Where and how",
+    flag("steps", int, "N", "Stop after N updates. Default: 10, or all that a recording holds."),
+    flag("device", list[str], "DEVICE", "auto (default), cpu or gpu. NAME=gpu sets one side's."),
+    flag("python", list[str], "NAME=PATH", "Run one side in another environment."),
+    flag("timeout", float, "SECONDS", "The longest that one step may take. Default: 300."),
+)
 STEPS = panel("Recipe", flag("steps", int, "N", "Stop after N updates. Default: the whole run."))
 COLUMNS = panel(
     "Reading DATA",

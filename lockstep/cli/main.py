@@ -21,6 +21,7 @@ from lockstep.cli.flags import (
     RUNNING,
     SAVE,
     SCALING,
+    SCRIPTS,
     STEPS,
     with_flags,
 )
@@ -34,6 +35,8 @@ app = typer.Typer(
 )
 
 TABLE = "CSV or other delimited text, .gz, Parquet, .xlsx, .npz, or - for standard input."
+SCRIPT = 'A script with its arguments, in quotes: "train.py --lr 0.1" or "-m package.train".'
+TAKES_SCRIPTS = {"ignore_unknown_options": True, "help_option_names": ["--help"]}  # for "-m pkg"
 Data = Annotated[str | None, Argument(metavar="[DATA]", help=TABLE, show_default=False)]
 Backends = Annotated[str, Option(metavar="NAMES", help="Which implementations run.")]
 Backend = Annotated[str, Option(metavar="NAME", help="numpy, tf or torch.")]
@@ -81,6 +84,32 @@ def check(
     """Judge your own implementation, and name its mistake. Without DATA: a built-in suite."""
     with outcome(options) as conclude:
         conclude(lockstep.check(port, data, reference=reference, case=case, **options))
+
+
+@app.command(context_settings=TAKES_SCRIPTS)
+@with_flags(SCRIPTS, JSON, REPORT)
+def diff(
+    reference: Annotated[str, Argument(metavar="REFERENCE", help=f"{SCRIPT} Or a recording.")],
+    port: Annotated[
+        str | None, Argument(metavar="[PORT]", help="The same. Default: the reference again.")
+    ] = None,
+    **options: Any,
+) -> None:
+    """Judge two training scripts as they are, with no edits and no name map."""
+    with outcome(options) as conclude:
+        conclude(lockstep.diff(reference, port, **options))
+
+
+@app.command(context_settings=TAKES_SCRIPTS)
+@with_flags(SCRIPTS, JSON)
+def record(
+    script: Annotated[str, Argument(metavar="SCRIPT", help=SCRIPT)],
+    output: Annotated[Path, Option("-o", "--output", metavar="DIR", help="The folder to write.")],
+    **options: Any,
+) -> None:
+    """Store one side of a diff, to compare later or elsewhere. It also runs under torchrun."""
+    with outcome(options) as conclude:
+        conclude(lockstep.record(script, output, **options))
 
 
 @app.command()

@@ -4,19 +4,19 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-import numpy as np
-
-from lockstep.checking.measured.reference import Reference
-from lockstep.checking.measured.summing_up import judge_model
+from lockstep.checking.measured.generators import judge_model
+from lockstep.checking.measured.trials import as_reference
 from lockstep.checking.precision import held_in
 from lockstep.commands.setting import port_name
 from lockstep.options import Options
+from lockstep.recording.trees import FlatProblem
 from lockstep.recording.values import Recording
 from lockstep.results import Failure, Result
 from lockstep.running import targets
 from lockstep.running.launcher import launching
 from lockstep.running.requests import Load, Setup
 from lockstep.running.side import Side, both
+from lockstep.running.subjects import Generator
 from lockstep.running.targets import InFile, Target
 from lockstep.storage.files import PathLike
 from lockstep.storage.runs import load_model_run, save_model_run, steps_to_judge
@@ -43,7 +43,7 @@ def check_model(
                 candidate, recipe, saved_steps = load_model_run(Path(str(port)), problem)
                 steps = steps_to_judge(steps, saved_steps)
             recipe = options.recipe(recipe)
-            standard = Reference.of(side, problem, recipe, steps)
+            standard = as_reference(Generator(side, problem, recipe), steps)
             result, run = judge_model(candidate, standard, options.training.dtype)
     except WorkerError as error:
         return Result(Failure(), str(error), command=command)
@@ -56,8 +56,7 @@ def check_model(
 
 def _set_up(reference: Side, source: Problem | Target) -> tuple[Problem, Recipe]:
     if isinstance(source, Problem):
-        start = {name: np.asarray(value) for name, value in source.start.items()}
-        return Problem(np.asarray(source.features), np.asarray(source.labels), start), Recipe()
+        return FlatProblem.of(source), Recipe()
     return reference.ask(Setup(source))
 
 

@@ -1,18 +1,31 @@
-"""Turning whatever an implementation yields into rows of numbers."""
+"""Turning a run's steps into rows of numbers, whether a generator or a script takes them."""
 
 import time
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
-from itertools import islice
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from lockstep.recording.sketch import sketch
-from lockstep.recording.tensors import device_of, dtype_of, quantities_of, snapshot, to_array
+from lockstep.recording.links import Pairing
+from lockstep.recording.pins import Pins, require_room, stored_in
+from lockstep.recording.sketch import sketch, width
+from lockstep.recording.steering import Steerer, Steering
+from lockstep.recording.tensors import (
+    device_of,
+    dtype_of,
+    overwrite,
+    quantities_of,
+    shape_of,
+    snapshot,
+    to_array,
+)
 from lockstep.recording.values import (
     LOSS,
+    Opening,
+    Quantity,
     Recording,
+    Settings,
     Shapes,
     differing,
     squeezed,
@@ -22,88 +35,223 @@ from lockstep_spec import Array, InputError, Steps
 
 FLUSH_SECONDS = 0.1  # often enough for a progress bar, and seldom enough to cost nothing
 FLUSH_BYTES = 8 << 20  # of steps that wait to be sent
-CONTRACT = "`yield loss, {'weights': w, 'bias': b}` once per update"
+MOST_VALUES = 1_000_000_000  # in a model, of which the harness holds about a dozen copies
 
-Send = Callable[[Recording | Array], None]
+Send = Callable[[Recording | Array], object]
 """Takes a recording with no steps as soon as the quantities are known, and then blocks of rows."""
 
 
 @dataclass(frozen=True)
 class Plan:
-    """What to record of a run."""
+    """What to record of a run, and how to steer it."""
 
     limit: int
     """The most steps to take."""
     shapes: Shapes | None = None
-    """The tensors to record whole. Without them, all that the first step yields are sketched."""
+    """The tensors to record whole. Without them, all that the first step has are sketched."""
     head: int = 0
     """How many of the first steps are also kept as they are."""
+    survey: bool = False
+    """Whether to keep the opening."""
+    compiles: bool = True
+    """PyTorch shows no order of use in compiled code, so a run that only surveys turns that off."""
+    updates: bool = False
+    """Whether to record the gradients and the optimizer's settings."""
+    pairing: Pairing | None = None
+    """With this, the recording and the fields below have the reference's names and layouts."""
+    start: Pins | None = None
+    """The values that a script's tensors are to begin at."""
+    steering: Steering | None = None
+    leave: Pins | None = None
+    """Where to leave the tensors, for another run to be pinned to."""
+    store: str | None = None
+    """The folder in which to keep every step's tensors and gradients whole."""
 
     def blank(self) -> Recording:
-        """The recording of a run that yields nothing."""
+        """The recording of a run that takes no step."""
         return Recording(tensors_of(self.shapes or {}), sketched=self.shapes is None)
 
 
-def checked(steps: object) -> Steps:
-    """A user's steps, each of which must be a loss and a mapping of tensors."""
-    if not isinstance(steps, Iterable) or isinstance(steps, tuple | Mapping):
-        raise InputError(f"The function returned {type(steps).__name__}. It must {CONTRACT}.")
-    for number, step in enumerate(steps, start=1):
-        match step:
-            case (loss, Mapping() as tensors) if tensors:
-                yield loss, {str(name): value for name, value in tensors.items()}
-            case _:
-                raise InputError(
-                    f"Step {number} yielded {step!r:.80}. The function must {CONTRACT}."
-                )
+@dataclass(frozen=True)
+class Step:
+    """One update: the loss before it, and the tensors after it."""
+
+    loss: Any
+    """None where a script does not show it."""
+    tensors: Mapping[str, Any]
+    gradients: Mapping[str, Array] = field(default_factory=dict)
+    optimizers: list[Settings] = field(default_factory=list)
+    writable: set[str] | None = None
+    """The tensors that can take a pin now, if not all can."""
+
+
+class Recorder:
+    """Sends steps as rows, and keeps all else that was seen. Other shapes end the recording."""
+
+    def __init__(self, plan: Plan, send: Send) -> None:
+        self.plan, self._send = plan, send
+        self.steerer = Steerer(plan.steering or Steering())
+        self.steps = 0
+        self.opening = Opening()
+        """By the side's own names. Whoever runs the side fills it in before the first step."""
+        self._seen, self._own_shapes = plan.blank(), plan.shapes or {}
+        self._left_out: dict[str, Array] = {}
+        self._pending: list[tuple[list[Any], list[Array]]] = []
+        self._pending_bytes = 0
+        self._began = self._flushed = self._first_flushed = time.perf_counter()
+
+    @property
+    def wants_more(self) -> bool:
+        return self.steps < self.plan.limit and not self._seen.odd_step
+
+    def describe(self, live: Mapping[str, Any], own: list[Quantity] | None = None) -> None:
+        """Fix the quantities. Their kinds and formats are as the tensors report, unless given."""
+        found = {name: shape_of(live[name]) for name in sorted(live)}
+        self._own_shapes = self.plan.shapes or found
+        own = own or quantities_of(live, self._own_shapes)
+        require_size(own)
+        if self.plan.store:
+            require_room(self.plan.store, own, self.plan.limit)
+        # A counter may well stay on the CPU, as a PyTorch optimizer's does.
+        devices = {device_of(live.get(t.name)) for t in own if t.kind == "parameter"}
+        recorded, pairing = self._own_shapes, self.plan.pairing
+        if pairing:
+            if missing := differing(pairing.port_shapes, found):
+                raise InputError(f"Run again, the code has no tensor like its {missing[0]}.")
+            recorded, by_name = pairing.port_shapes, {tensor.name: tensor for tensor in own}
+            own = [
+                replace(by_name[sources[0]], name=name, shape=pairing.reference_shapes[name])
+                for name, sources in pairing.sources.items()
+            ]
+        self._seen = replace(
+            self._seen,
+            tensors=own,
+            unrecorded=sorted(live.keys() - recorded.keys()),
+            device=", ".join(sorted(filter(None, devices))) or None,
+            dtype=dtype_of(next(iter(live.values()))),
+        )
+        self._send(self._seen)
+
+    def add(self, step: Step) -> dict[str, Array]:
+        """Record a step. Returns the values that the side must write into its tensors."""
+        if not self._seen.dtype:
+            self.describe(step.tensors)
+        plan, loss = self.plan, snapshot(0.0 if step.loss is None else step.loss)
+        copies = {name: snapshot(step.tensors[name]) for name in sorted(step.tensors)}
+        found = {name: list(copy.shape) for name, copy in copies.items()}
+        unexpected = self._seen.sketched and found.keys() - self._own_shapes.keys()
+        if squeezed(loss.shape) or unexpected or differing(self._own_shapes, found):
+            odd = [replace(LOSS, shape=list(loss.shape)), *tensors_of(found)]
+            self._seen = replace(self._seen, odd_step=odd)
+            return {}
+        self.steps += 1
+        if step.loss is None:
+            self._seen = replace(self._seen, shows_loss=False)
+        if plan.pairing or plan.steering:
+            copies = {name: to_array(copy) for name, copy in copies.items()}
+        if plan.pairing:
+            self._note_strays(copies)
+        values = self.steerer.reported(self.as_reference(copies))
+        if plan.leave and self.steps % plan.leave.every == 0:
+            plan.leave.append(values)
+        if plan.store:
+            stored_in(plan.store, self._seen.tensors)[0].append(values)
+        self._queue([loss, *(values[t.name] for t in self._seen.tensors)], self._update_of(step))
+        return self._pins(values, step.writable) if self.wants_more else {}
+
+    def as_reference(self, own: Mapping[str, Any]) -> dict[str, Any]:
+        return self.plan.pairing.as_reference(own) if self.plan.pairing else dict(own)
+
+    def as_own(self, values: Mapping[str, Array]) -> dict[str, Array]:
+        pairing = self.plan.pairing
+        return pairing.reversed().as_reference(values) if pairing else dict(values)
+
+    def finish(self) -> Recording:
+        self._flush()
+        seconds = self._first_flushed - self._began, self._flushed - self._began
+        return replace(self._seen, first_seconds=seconds[0], seconds=seconds[1])
+
+    def _pins(self, values: Mapping[str, Array], writable: set[str] | None) -> dict[str, Array]:
+        pins = self.steerer.pins(self.steps)
+        if writable is not None:
+            reachable = self.plan.pairing.known_from(writable) if self.plan.pairing else writable
+            pins = {name: pin for name, pin in pins.items() if name in reachable}
+        self.steerer.pinned(values, pins)
+        return self.as_own(pins) if pins else {}
+
+    def _update_of(self, step: Step) -> list[Array]:
+        """Keep what the optimizer was given. Returns the gradients' part of the row."""
+        plan = self.plan
+        if not (plan.updates or plan.survey):
+            return []
+        gradients = self.as_reference(step.gradients)
+        if plan.survey and self.steps == 1:
+            start = self.as_reference(self.opening.start)
+            opening = replace(self.opening, start=start, gradients=gradients)
+            self._seen = replace(self._seen, opening=opening)
+        self._seen.optimizers.append(step.optimizers)
+        if plan.store:
+            unseen = {t.name: np.broadcast_to(np.nan, t.shape) for t in self._seen.tensors}
+            stored_in(plan.store, self._seen.tensors)[1].append(unseen | gradients)
+        return [
+            sketch(gradients[t.name]) if t.name in gradients else np.full(width(t.size), np.nan)
+            for t in (LOSS, *self._seen.tensors)
+            if plan.updates
+        ]
+
+    def _note_strays(self, own: Mapping[str, Array]) -> None:
+        """A tensor with no partner may stay still, or be another name for one that has one."""
+        seen = self._seen
+        for name in (name for name in seen.unrecorded if name not in seen.strays):
+            values = own[name]
+            first = self._left_out.setdefault(name, self.opening.start.get(name, values))
+            twins = (own[other] for other in own.keys() - seen.unrecorded)
+            if not any(np.array_equal(values, same, equal_nan=True) for same in (first, *twins)):
+                seen.strays[name] = self.steps
+
+    def _queue(self, values: list[Any], gradients: list[Array]) -> None:
+        self._pending.append((values, gradients))
+        self._pending_bytes += sum(value.nbytes for value in values)
+        waited = time.perf_counter() - self._flushed
+        if self.steps == 1 or self._pending_bytes > FLUSH_BYTES or waited > FLUSH_SECONDS:
+            self._flush()
+        if self.steps == 1:
+            self._first_flushed = self._flushed
+
+    def _flush(self) -> None:
+        head, flatten = self._seen.head, sketch if self._seen.sketched else np.ravel
+        rows = []
+        for values, gradients in self._pending:
+            arrays = [to_array(value) for value in values]
+            head.extend([arrays[1:]] * (len(head) < self.plan.head))
+            rows.append(np.concatenate([*map(flatten, arrays), *gradients]))
+        self._pending.clear()
+        self._flushed, self._pending_bytes = time.perf_counter(), 0
+        if rows:
+            self._send(np.array(rows, float))
 
 
 def record(steps: Steps, plan: Plan, send: Send) -> Recording:
-    """Send the steps as rows, and return all else that was seen. Other shapes end the recording."""
-    seen, shapes = plan.blank(), plan.shapes or {}
-    flatten = sketch if seen.sketched else np.ravel
-    head: list[list[Array]] = []
-    pending: list[list[Any]] = []
-    began = flushed = first_flushed = time.perf_counter()
-    pending_bytes = 0
+    """Record steps that need no steering, such as a backend's."""
+    recorder = Recorder(plan, send)
+    return drain(recorder, (Step(loss, tensors) for loss, tensors in steps))
 
-    def flush() -> None:
-        nonlocal flushed, pending_bytes
-        rows = [[to_array(value) for value in values] for values in pending]
-        pending.clear()
-        flushed, pending_bytes = time.perf_counter(), 0
-        head.extend(row[1:] for row in rows[: plan.head - len(head)])
-        if rows:
-            send(np.array([np.concatenate(list(map(flatten, row))) for row in rows], float))
 
+def drain(recorder: Recorder, steps: Iterable[Step]) -> Recording:
+    """Record steps that come when they are asked for."""
     try:
-        for number, (loss, live) in enumerate(islice(steps, plan.limit), start=1):
-            loss, copies = snapshot(loss), {name: snapshot(live[name]) for name in sorted(live)}
-            found = {name: list(copy.shape) for name, copy in copies.items()}
-            if number == 1:
-                shapes = shapes or found
-                send(seen := _described(seen, live, shapes))
-            unexpected = seen.sketched and found.keys() - shapes.keys()
-            if squeezed(loss.shape) or unexpected or differing(shapes, found):
-                odd = [replace(LOSS, shape=list(loss.shape)), *tensors_of(found)]
-                seen = replace(seen, odd_step=odd)
+        for step in steps:
+            overwrite(step.tensors, recorder.add(step))
+            if not recorder.wants_more:
                 break
-            pending.append([loss, *(copies[name] for name in shapes)])
-            pending_bytes += sum(value.nbytes for value in pending[-1])
-            waited = time.perf_counter() - flushed
-            if number == 1 or pending_bytes > FLUSH_BYTES or waited > FLUSH_SECONDS:
-                flush()
-            if number == 1:
-                first_flushed = flushed
     finally:
-        flush()  # the steps before an exception are evidence too
-    return replace(seen, head=head, first_seconds=first_flushed - began, seconds=flushed - began)
+        seen = recorder.finish()  # the steps before an exception are evidence too
+    return seen
 
 
-def _described(blank: Recording, live: Mapping[str, Any], shapes: Shapes) -> Recording:
-    tensors, first = quantities_of(live, shapes), next(iter(live.values()))
-    others = sorted(live.keys() - shapes.keys())
-    # A counter may well stay on the CPU, as a PyTorch optimizer's does.
-    devices = {device_of(live.get(t.name)) for t in tensors if t.kind == "parameter"}
-    device = ", ".join(sorted(filter(None, devices))) or None
-    return replace(blank, tensors=tensors, unrecorded=others, device=device, dtype=dtype_of(first))
+def require_size(tensors: list[Quantity]) -> None:
+    if (size := sum(tensor.size for tensor in tensors)) > MOST_VALUES:
+        raise InputError(
+            f"The model has {size:,} values, and Lockstep takes up to {MOST_VALUES:,}. Judge it "
+            "with fewer or narrower layers."
+        )

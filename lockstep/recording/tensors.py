@@ -19,8 +19,15 @@ STATISTIC = re.compile(r"running_(mean|var)|moving_(mean|variance)|batch_stats")
 def snapshot(value: Any) -> Any:
     """A copy that later in-place updates cannot change."""
     if hasattr(value, "detach") and value.device.type != "cpu":
-        return value.detach().clone()  # fetched later, so that the device need not wait for us
+        return _whole(value).clone()  # fetched later, so that the device need not wait for us
     return np.array(to_array(value))
+
+
+def _whole(tensor: Any) -> Any:
+    """A PyTorch tensor as a plain, dense one. Every worker must ask for a sharded one together."""
+    tensor = tensor.detach()
+    tensor = tensor.full_tensor() if hasattr(tensor, "full_tensor") else tensor
+    return tensor.to_dense() if tensor.is_sparse else tensor
 
 
 def to_array(value: Any) -> Array:
@@ -28,7 +35,7 @@ def to_array(value: Any) -> Array:
     if isinstance(value, list | tuple):
         return np.array([to_array(item) for item in value])
     if hasattr(value, "detach"):
-        value = value.detach().cpu()
+        value = _whole(value).cpu()
         value = value.float() if value.element_size() < 4 else value  # NumPy has no bfloat16
     array = np.asarray(value)
     if value is None or array.dtype.kind in "SUc":
@@ -36,16 +43,21 @@ def to_array(value: Any) -> Array:
     return array if array.dtype in (np.float32, np.float64) else array.astype(np.float64)
 
 
-def overwrite(tensor: Any, values: Array) -> None:
-    """Write into a tensor where it lies. One that cannot be written is left as it is."""
-    with suppress(Exception):  # each framework refuses in its own way
-        values = values.reshape(tuple(tensor.shape))
-        if hasattr(tensor, "detach"):
-            tensor.data.copy_(sys.modules["torch"].from_numpy(values))
-        elif hasattr(tensor, "assign"):
-            tensor.assign(values)
-        else:
-            tensor[...] = values
+def overwrite(live: Mapping[str, Any], values: Mapping[str, Array]) -> None:
+    """Write into tensors where they lie. One that cannot be written is left as it is."""
+    for name in (name for name in values if name in live):
+        with suppress(Exception):  # each framework refuses in its own way
+            tensor, own = live[name], values[name].reshape(shape_of(live[name]))
+            if hasattr(tensor, "detach"):
+                tensor.data.copy_(sys.modules["torch"].from_numpy(own))
+            elif hasattr(tensor, "assign"):
+                tensor.assign(own)
+            else:
+                tensor[...] = own
+
+
+def shape_of(value: Any) -> list[int]:
+    return list(value.shape if hasattr(value, "shape") else to_array(value).shape)
 
 
 def quantities_of(live: Mapping[str, Any], shapes: Shapes) -> list[Quantity]:
@@ -56,7 +68,9 @@ def quantities_of(live: Mapping[str, Any], shapes: Shapes) -> list[Quantity]:
         if "int" in dtype_of(value) or dtype_of(value) == "bool":
             return "counter"
         # Beside tensors that take gradients, a plain PyTorch tensor that takes none is a buffer.
-        plain = type(value).__name__ == "Tensor" and not getattr(value, "requires_grad", True)
+        plain = type(value).__name__ in ("Tensor", "DTensor") and not getattr(
+            value, "requires_grad", True
+        )
         untrained = (some_learn and plain) or getattr(value, "trainable", None) is False
         return "buffer" if untrained or STATISTIC.search(name) else "parameter"
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -32,6 +32,36 @@ class Quantity:
 
 LOSS = Quantity("loss", [], "loss")
 
+Settings = dict[str, Any]
+"""One optimizer's, or one parameter group's, in the framework's own words."""
+
+
+@dataclass(frozen=True)
+class Use:
+    """Where a tensor sits in its model."""
+
+    layer: str
+    role: str
+    """What its layer calls it, such as `kernel`."""
+    order: float
+    """Of its first use in the forward pass."""
+    classes: list[str] = field(default_factory=list)
+    """Its layer's class, and those that it inherits from."""
+    in_trained_model: bool = True
+    """False in a bystander, such as a moving average of the weights or a teacher."""
+
+
+@dataclass(frozen=True, eq=False)
+class Opening:
+    """What a run showed up to its first update. Tensors are paired by it."""
+
+    start: dict[str, Array] = field(default_factory=dict)
+    gradients: dict[str, Array] = field(default_factory=dict)
+    uses: dict[str, Use] = field(default_factory=dict)
+    framework: str | None = None
+    batch_shape: list[int] | None = None
+    """Of all inputs of one update, with its micro-batches and workers put together."""
+
 
 @dataclass(frozen=True, eq=False)
 class Recording:
@@ -44,6 +74,13 @@ class Recording:
     """For a table that was read from text: how far each entry may lie from what was printed."""
     head: list[list[Array]] = field(default_factory=list)
     """The first steps' whole tensors, where they were asked for."""
+    opening: Opening | None = None
+    gradients: Array | None = None
+    """A second table, of what the optimizer was given. It is NaN where that was not seen."""
+    optimizers: list[list[Settings]] = field(default_factory=list)
+    """At each step."""
+    shows_loss: bool = True
+    """A script need not show one. The table then holds zeros."""
 
     error: str | None = None
     odd_step: list[Quantity] | None = None
@@ -54,6 +91,8 @@ class Recording:
     """Those that the run went on for, beyond the table."""
     unrecorded: list[str] = field(default_factory=list)
     """Tensors that were yielded beside those that were asked for."""
+    strays: dict[str, int] = field(default_factory=dict)
+    """Those of them that changed, with the first step at which they did."""
     warnings: list[str] = field(default_factory=list)
 
     device: str | None = None
@@ -105,6 +144,22 @@ class Recording:
             rounding=None if self.rounding is None else self.rounding[:steps],
             extra_steps=self.extra_steps + max(0, len(self) - steps),
         )
+
+
+@dataclass(frozen=True, eq=False)
+class Budget:
+    """How far rounding may move a reference's steps. It does not depend on the port.
+
+    Each table has a row per step, and a column for the loss and for each tensor.
+    """
+
+    format: Format
+    tables: dict[str, Array]
+    unjudged: dict[str, str]
+    doubt: str
+
+    def of(self, steps: int, columns: list[int]) -> "Budget":
+        return replace(self, tables={k: table[:steps, columns] for k, table in self.tables.items()})
 
 
 def tensors_of(shapes: Shapes, format: Format = FLOAT64) -> list[Quantity]:

@@ -6,7 +6,7 @@ from functools import singledispatch
 from lockstep.fitting.results import Fit, Predictions
 from lockstep.reporting.verdict import summarise_verdict
 from lockstep.reporting.words import Grid, Summary, described, percent, recipe_words
-from lockstep.results import Benchmark, Timing, Tour
+from lockstep.results import Benchmark, Recorded, Timing, Tour
 
 
 @singledispatch
@@ -106,3 +106,16 @@ def _benchmark(result: Benchmark) -> Summary:
 def _tour(result: Tour) -> Summary:
     said = [(name, f"{why}, so its column is absent.") for name, why in result.absent.items()]
     return Summary([], [], "match", f"wrote {result.output}", said)
+
+
+@summarise.register
+def _recorded(result: Recorded) -> Summary:
+    if result.output is None:
+        return Summary([], [], "match", "ran along with the first worker, which stores the run")
+    setting = (
+        f"{result.steps:,} steps of {result.tensors:,} tensors; {result.version} on {result.device}"
+    )
+    sides = f"{result.output} PORT" if result.can_be_reference else f"REFERENCE {result.output}"
+    return Summary(
+        [setting], [], "match", f"wrote {result.output}", [("to compare", f"lockstep diff {sides}")]
+    )

@@ -1,10 +1,13 @@
 """The summary of a verdict, as `compare` and `check` give one."""
 
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import islice
 from textwrap import shorten
+from typing import Any
 
+from lockstep.reporting import pairing
 from lockstep.reporting.words import (
     MOST_TABLE_ROWS,
     PARAMETERS_SHOWN,
@@ -22,13 +25,15 @@ TENSORS_SHOWN = 5  # in the terminal, where a mismatch should fit on one screen
 WARNINGS_SHOWN = 2  # the first are usually the telling ones, and JSON has all
 WARNING_LENGTH = 300  # PyTorch's about broadcasting fits
 
+UNTELLING = re.compile("^ema_|^initial_|foreach|fused")  # options that change no update
+
 PLACES = {
     "forward pass": "In the forward pass: the loss differs at equal parameters.",
     "update": "After the forward pass: in the gradient, the optimizer or a running statistic.",
     "logging": "In the logging: the loss differs, but every tensor agrees.",
 }
 METHODS = {
-    "pinned": "The reference took each step from the port's parameters.",
+    "pinned": "Both sides took each step from the same parameters.",
     "free": "Both sides ran freely, so their rounding could grow from step to step.",
     "widened": "float32 left too little power, so both sides ran again in float64.",
 }
@@ -55,21 +60,20 @@ def summarise_verdict(result: Result) -> Summary:
         grids.append(Grid("End to end", header, rows))
     if result.tensors:
         grids.insert(0 if other_model else len(grids), _tensors(result))
+    if result.pairing:
+        grids = [*pairing.grids(result.pairing), *grids]
     return Summary(_setting(result), grids, result.verdict, _headline(result), _statements(result))
 
 
 def _setting(result: Result) -> list[str]:
     recipe = result.recipe
-    if recipe is None:
-        return []
-    if result.data is None:  # another model, whose reference decides what the recipe means
+    if result.data is None and result.runs:  # another model, whose reference decides the steps
         steps = len(result.runs["reference"].losses)
+        rate = f" at rate {recipe.learning_rate:g}" if recipe else ""
         sides = (_ran(run) for run in result.runs.values() if run.version and run.losses)
-        return [
-            "; ".join(
-                [f"{steps:,} step{'s' * (steps != 1)} at rate {recipe.learning_rate:g}", *sides]
-            )
-        ]
+        return ["; ".join([f"{steps:,} step{'s' * (steps != 1)}{rate}", *sides])]
+    if recipe is None or result.data is None:
+        return []
     port = result.runs.get("port")
     ran = [_ran(port)] if port and port.version and port.losses else []
     if len(result.cases) > 1 and result.data.target is None:
@@ -96,7 +100,8 @@ def _headline(result: Result) -> str:
     if where := result.first_divergence:
         case = f" of case {result.case}" if len(result.cases) > 1 else ""
         return f"mismatch at step {where.step}{case}, in {where.quantity}{judged}"
-    return result.verdict + judged
+    is_copied = result.verdict == "match" and result.pairing and result.pairing.copied_into
+    return result.verdict + ", from one start" * bool(is_copied) + judged
 
 
 def _statements(result: Result) -> list[tuple[str, str]]:
@@ -109,6 +114,8 @@ def _statements(result: Result) -> list[tuple[str, str]]:
         said.append(("so far", f"The run matches through step {steps:,}. {stop}"))
     if result.verdict != "mismatch":  # whose table says so, and has more pressing things to say
         said += [("not judged", text) for text in unjudged(result)]
+    if result.pairing and result.runs:
+        said += pairing.statements(result.pairing, names_strays=result.verdict == "mismatch")
     return [*said, ("rerun", result.reproduce)] if result.reproduce else said
 
 
@@ -155,6 +162,7 @@ def _still(tensor: TensorState) -> str:
 
 def _explanation(result: Result) -> list[tuple[str, str]]:
     said = [("where", PLACES[result.fault_in])] if result.fault_in else []
+    said += _optimizers(result)
     for number, cause in enumerate(result.diagnoses):
         name = f"{cause.id} ({cause.detail})" if cause.detail else cause.id
         does = cause.does[0].lower() + cause.does[1:]
@@ -166,16 +174,55 @@ def _explanation(result: Result) -> list[tuple[str, str]]:
     return [*said, ("how", METHODS["widened"])] if result.method == "widened" else said
 
 
+def _optimizers(result: Result) -> list[tuple[str, str]]:
+    """Where they differ. Two frameworks have other words, so each side then gives its main ones."""
+    sides = {
+        name: result.runs[name].optimizers for name in ("reference", "port") if name in result.runs
+    }
+    if len(sides) < 2 or not all(sides.values()) or result.fault_in == "forward pass":
+        return []
+    own, other = (
+        {(k, str(v)) for group in groups for k, v in group.items()} for groups in sides.values()
+    )
+    if not (keys := {key for key, _ in own ^ other}):
+        return []
+
+    def described(group: dict[str, Any]) -> str:
+        shown = {
+            k: v
+            for k, v in group.items()
+            if k in keys and k != "optimizer" and not UNTELLING.search(k)
+        }
+        words = (
+            f"{k}={v:.6g}" if isinstance(v, float) else f"{k}={v}"
+            for k, v in shown.items()
+            if v is not False
+        )
+        return f"{group['optimizer']}({', '.join(words)})"
+
+    return [
+        (f"{name}'s optimizer", listing(dict.fromkeys(map(described, groups)), TENSORS_SHOWN))
+        for name, groups in sides.items()
+    ]
+
+
 def _tensors(result: Result) -> Grid:
+    has_gradients = any(tensor.gradient_gap is not None for tensor in result.tensors)
+
     def row(tensor: TensorState) -> list[str]:
-        figures = tensor.distance, tensor.budget, tensor.power
+        figures = (
+            tensor.distance,
+            tensor.budget,
+            tensor.power,
+            *[tensor.gradient_gap] * has_gradients,
+        )
         state = "still" if tensor.state == "right" and tensor.still_from == 1 else tensor.state
         return [tensor.name, *("" if own is None else f"{own:.1e}" for own in figures), state]
 
     title = "Tensors, weakest first"
     if result.first_divergence:
         title = f"Tensors at step {result.first_divergence.step}, worst first"
-    header = ["tensor", "distance", "budget", "power", ""]
+    header = ["tensor", "distance", "budget", "power", *["gradient gap"] * has_gradients, ""]
     return Grid(title, header, list(map(row, result.tensors)), terminal_rows=TENSORS_SHOWN)
 
 

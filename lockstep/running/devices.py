@@ -1,11 +1,11 @@
 """Holding a user's code to its device, under the settings that the backends give themselves."""
 
 import sys
-from collections.abc import Callable, Collection
-from functools import cache
-from importlib.machinery import ModuleSpec, PathFinder
+from collections.abc import Callable
+from functools import cache, partial
 from typing import Any
 
+from lockstep.recording.patching import when_imported
 from lockstep_spec import DeviceError
 
 SHARED_GPU = {"TF_FORCE_GPU_ALLOW_GROWTH": "true", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
@@ -26,27 +26,15 @@ TURN_TF32_OFF: dict[str, Callable[[Any], None]] = {
 }
 
 
-class _WithoutTF32:
-    """Sets a framework's defaults as soon as it is imported, whenever the code does that."""
-
-    @staticmethod
-    def find_spec(name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        spec = PathFinder.find_spec(name, path) if name in TURN_TF32_OFF else None
-        if spec is None or spec.loader is None:
-            return None
-        run = spec.loader.exec_module
-
-        def run_and_set(module: Any) -> None:
-            run(module)
-            TURN_TF32_OFF[name](sys.modules[name])
-
-        spec.loader.exec_module = run_and_set  # type: ignore[method-assign]
-        return spec
-
-
 @cache
 def prepare_for_users_code() -> None:
-    sys.meta_path.insert(0, _WithoutTF32())
+    """Set each framework's defaults as soon as it is imported, whenever the code does that."""
+
+    def turn_tf32_off(name: str) -> None:
+        TURN_TF32_OFF[name](sys.modules[name])
+
+    for name in TURN_TF32_OFF:
+        when_imported([name], partial(turn_tf32_off, name))
 
 
 def frameworks() -> list[str]:
@@ -65,21 +53,14 @@ def require_a_gpu() -> None:
         )
 
 
-def confirmed_device(asked: str, found: Collection[str]) -> str | None:
+def confirmed_device(asked: str, reported: str | None, remedy: str) -> str | None:
     """Where a run was, given the devices that its tensors report. None if that is not known."""
+    found = reported.split(", ") if reported else []
     on_gpu = sorted(set(found) - {"cpu"})
     if asked == "cpu" and on_gpu:
-        raise DeviceError(
-            f"The CPU was asked for, but the tensors are on {on_gpu[0]}. Place them by "
-            "recipe.device."
-        )
+        raise DeviceError(f"The CPU was asked for, but the tensors are on {on_gpu[0]}. {remedy}")
     if asked == "gpu" and (not on_gpu or "cpu" in found):
         require_a_gpu()
         where = "some parameters are on the CPU" if found else "NumPy copies show no device"
-        raise DeviceError(
-            f"A GPU was asked for, but {where}. Place the model by recipe.device, and yield its "
-            "tensors as they are."
-        )
-    if found:
-        return ", ".join(sorted(set(found)))
-    return None if sees_a_gpu() else "cpu"
+        raise DeviceError(f"A GPU was asked for, but {where}. {remedy}")
+    return reported or (None if sees_a_gpu() else "cpu")

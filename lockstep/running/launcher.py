@@ -30,11 +30,17 @@ class Launcher:
     devices: Mapping[str, str]
     timeout: float
 
-    def port(self, name: str, target: Target | None = None, device: str = "auto") -> Side:
+    def port(
+        self,
+        name: str,
+        target: Target | None = None,
+        device: str = "auto",
+        environment: Mapping[str, str] | None = None,
+    ) -> Side:
         """`device` is that of all sides, which one that is named for this side overrides."""
         defaults = {k: v for k, v in (SHARED_GPU | FULL_PRECISION).items() if k not in os.environ}
         hidden = NO_GPU if self.devices.get(name, device) == "cpu" else {}
-        process = self._start(name, name, defaults | hidden)
+        process = self._start(name, name, defaults | hidden | dict(environment or {}))
         return Side(name, [process], self.scratch, self.devices.get(name), target)
 
     def backend(self, name: str, workers: int = 1, launched: bool = False) -> Side:

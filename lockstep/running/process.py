@@ -33,6 +33,7 @@ class Process:
         self.name, self.timeout = name, timeout
         self.failure: WorkerError | None = None
         """Why the last request has no answer, or has none yet."""
+        self.is_spent = False
         self._deadline = float("inf")
         self._timed_out = False
         self._output = tempfile.TemporaryFile()  # noqa: SIM115 (closed in close)

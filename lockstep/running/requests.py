@@ -1,22 +1,19 @@
 """What a worker can be asked. The harness makes a request, and the worker performs it."""
 
-import re
-import sys
-import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from pathlib import Path
 from types import ModuleType
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
-from lockstep.recording.recorder import Plan, checked, record
-from lockstep.recording.steering import Pins, Steering, leaving
+from lockstep.recording.generators import record_generator
+from lockstep.recording.recorder import Plan, Recorder, record
 from lockstep.recording.tensors import device_of, to_array
+from lockstep.recording.trees import FlatProblem
 from lockstep.recording.values import Recording
 from lockstep.running import devices
+from lockstep.running.observations import peak_bytes, version_of, warnings_given
 from lockstep.running.targets import Target, backend
 from lockstep_spec import Array, InputError, Problem, Recipe
 from lockstep_spec.shards import subset
@@ -61,9 +58,6 @@ class Train:
 
     job: Job
     plan: Plan
-    steering: Steering | None = None
-    leave: Pins | None = None
-    """Where to leave the parameters, for another run to be pinned to."""
 
     def perform(self, worker: Worker) -> Recording:
         job = self.job
@@ -72,27 +66,24 @@ class Train:
             seen = record(module.train(problem, job.recipe), self.plan, worker.send)
             version = backend(job.backend).VERSION
             return replace(
-                seen, device=seen.device or "cpu", version=version, peak_bytes=_peak_bytes()
+                seen, device=seen.device or "cpu", version=version, peak_bytes=peak_bytes()
             )
         train = job.target.load()
         if job.recipe.device == "gpu" and devices.frameworks():
             devices.require_a_gpu()  # before the run, which may be long
-        with _warnings_given() as given:
-            if self.steering:
-                steps = self.steering.run(train, job.problem, job.recipe)
-            else:
-                steps = checked(train(job.problem, job.recipe))
-            seen = record(
-                leaving(self.leave, steps) if self.leave else steps, self.plan, worker.send
+        with warnings_given() as given:
+            seen = record_generator(
+                train, job.problem, job.recipe, Recorder(self.plan, worker.send)
             )
-        device = None
-        if seen.tensors and not self.steering:  # a steered run yields arrays of our own making
-            found = seen.device.split(", ") if seen.device else []
-            device = devices.confirmed_device(job.recipe.device, found)
+        remedy = "Place the model by recipe.device, and yield its tensors as they are."
+        device = (
+            devices.confirmed_device(job.recipe.device, seen.device, remedy)
+            if seen.tensors
+            else None
+        )
         name = next(iter(devices.frameworks()), "numpy")
-        version = f"{name} {sys.modules[name].__version__}"
         return replace(
-            seen, device=device, version=version, warnings=given, peak_bytes=_peak_bytes()
+            seen, device=device, version=version_of(name), warnings=given, peak_bytes=peak_bytes()
         )
 
 
@@ -115,8 +106,7 @@ class Setup:
     def perform(self, worker: Worker) -> tuple[Problem, Recipe]:
         match self.target.load()():
             case (Problem() as own, Recipe() as recipe):
-                data = _plain(own.features, "features"), _plain(own.labels, "labels")
-                return Problem(*data, {str(k): _plain(v, k) for k, v in own.start.items()}), recipe
+                return FlatProblem.of(own), recipe
             case other:
                 raise InputError(f"setup() must return (Problem, Recipe), not {other!r:.80}.")
 
@@ -206,35 +196,3 @@ class Graphs:
     def perform(self, worker: Worker) -> dict[str, Any]:
         module = backend(self.backend, ".graphs")
         return {"toy": module.toy(*self.toy), "neuron": module.neuron(*self.neuron)}
-
-
-@contextmanager
-def _warnings_given() -> Iterator[list[str]]:
-    """Collect the first warning from each line of code, and still show them all."""
-    given: list[str] = []
-    places, show = set(), warnings.showwarning
-
-    def keep(message: Any, category: type[Warning], file: str, line: int, *more: Any) -> None:
-        if (file, line) not in places:
-            places.add((file, line))
-            given.append(f"{Path(file).name}:{line}: {' '.join(str(message).split())}")
-        show(message, category, file, line, *more)
-
-    with warnings.catch_warnings():
-        warnings.showwarning = keep  # type: ignore[assignment]
-        yield given
-
-
-def _plain(value: object, name: str) -> Array:
-    """An array of its own dtype, from an array or a tensor."""
-    array = np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)
-    if array.dtype.hasobject:
-        raise InputError(f"In setup(), {name} must be one array, not {value!r:.80}.")
-    return array
-
-
-def _peak_bytes() -> int | None:
-    """This process's peak resident memory. `getrusage` would count its parent's too."""
-    status = Path("/proc/self/status")
-    found = re.search(r"VmHWM:\s*(\d+)", status.read_text()) if status.exists() else None
-    return int(found[1]) * 1024 if found else None

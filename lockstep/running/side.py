@@ -17,11 +17,13 @@ import numpy as np
 
 from lockstep import progress
 from lockstep.recording.recorder import Plan
+from lockstep.recording.trees import batch_shape
 from lockstep.recording.values import Recording
 from lockstep.running import wire
 from lockstep.running.process import Process
 from lockstep.running.requests import Job, Request, Train
 from lockstep.running.targets import Target
+from lockstep.running.wire import Spent
 from lockstep_spec import Array, InputError, PeerLostError, Problem, Recipe, WorkerError
 from lockstep_spec.shards import split
 
@@ -34,12 +36,12 @@ class Scratch:
     """A private folder, in which each problem is written once for all sides."""
 
     def __init__(self, folder: Path) -> None:
-        self._folder, self._numbers = folder, count()
+        self.folder, self._numbers = folder, count()
         self._lock = threading.Lock()
         self._packed: WeakKeyDictionary[Problem, Problem] = WeakKeyDictionary()
 
     def path(self) -> Path:
-        return self._folder / str(next(self._numbers))
+        return self.folder / str(next(self._numbers))
 
     def pack(self, problem: Problem) -> Problem:
         with self._lock:
@@ -48,7 +50,7 @@ class Scratch:
                     self._packed[problem] = wire.packed(problem, self.path())
                 except OSError as error:
                     raise InputError(
-                        f"Cannot write to {self._folder.parent} ({error}). Set TMPDIR to a "
+                        f"Cannot write to {self.folder.parent} ({error}). Set TMPDIR to a "
                         "folder with room for one copy of the data."
                     ) from error
             return self._packed[problem]
@@ -70,40 +72,35 @@ class Side:
     def alive(self) -> bool:
         return all(process.alive for process in self.processes)
 
-    def record(
-        self,
-        problem: Problem,
-        recipe: Recipe,
-        plan: Plan,
-        request: Callable[[Job, Plan], Train] = Train,
-    ) -> Recording:
-        """Train, and keep the steps. Sketches stay on disk, since a model may have many tensors."""
-        with tempfile.TemporaryFile() if plan.shapes is None else io.BytesIO() as file:
-            seen = self.stream(problem, recipe, plan, lambda rows: file.write(rows.data), request)
-            if isinstance(file, io.BytesIO) or not file.tell():
-                file.seek(0)
-                values = np.frombuffer(file.read())
-            else:
-                values = np.asarray(np.memmap(file, float, "r"))
-        return replace(seen, table=values.reshape(-1, seen.spans[-1].stop))
+    def record(self, problem: Problem, recipe: Recipe, plan: Plan) -> Recording:
+        """Train, and keep the steps."""
+        return kept(plan, partial(self.stream, problem, recipe, plan))
 
     def stream(
-        self,
-        problem: Problem,
-        recipe: Recipe,
-        plan: Plan,
-        on_rows: Callable[[Array], object],
-        request: Callable[[Job, Plan], Train] = Train,
+        self, problem: Problem, recipe: Recipe, plan: Plan, on_rows: Callable[[Array], object]
     ) -> Recording:
         """Train, and pass the steps to `on_rows`. The recording has all but its table."""
+        expected = min(plan.limit, recipe.steps(max(1, batch_shape(problem, None)[0])))
+        requests = [Train(job, plan) for job in self._jobs(problem, recipe)]
+        return self.follow(requests, plan, expected, on_rows)
+
+    def follow(
+        self,
+        requests: Sequence[Request[Recording]],
+        plan: Plan,
+        expected_steps: int,
+        on_rows: Callable[[Array], object],
+    ) -> Recording:
+        """The same for any requests that stream steps, one for each process."""
         opening = plan.blank()
         digests: list[list[int]] = [[] for _ in self.processes]
-        expected = min(plan.limit, recipe.steps(max(1, len(np.atleast_1d(problem.labels)))))
 
-        def listen(rank: int, message: Recording | Array | None) -> None:
+        def listen(rank: int, message: Recording | Array | Spent | None) -> None:
             nonlocal opening
             if isinstance(message, Recording):
                 opening = message
+            elif isinstance(message, Spent):
+                self.processes[rank].is_spent = True
             elif message is not None:
                 if len(digests) > 1:
                     digests[rank] += [hash(row.tobytes()) for row in message]
@@ -111,11 +108,9 @@ class Side:
                     on_rows(message)
                     advance(len(message))
 
-        with progress.task(self.name, expected) as advance:
+        with progress.task(self.name, expected_steps) as advance:
             try:
-                seen = self._ask(
-                    [request(job, plan) for job in self._jobs(problem, recipe)], listen
-                )
+                seen = self._ask(requests, listen)
             except WorkerError as error:
                 return replace(opening, error=str(error))
         steps = enumerate(zip(*digests, strict=True), start=1)
@@ -164,6 +159,19 @@ class Side:
             for process in self.processes:
                 process.kill()
             raise error from None
+
+
+def kept(plan: Plan, stream: Callable[[Callable[[Array], object]], Recording]) -> Recording:
+    """A streamed run with its tables. Sketches stay on disk, since there may be many."""
+    with tempfile.TemporaryFile() if plan.shapes is None else io.BytesIO() as file:
+        seen = stream(lambda rows: file.write(rows.data))
+        if isinstance(file, io.BytesIO) or not file.tell():
+            file.seek(0)
+            values = np.frombuffer(file.read())
+        else:
+            values = np.asarray(np.memmap(file, float, "r"))
+    tables = values.reshape(-1, 1 + plan.updates, seen.spans[-1].stop)
+    return replace(seen, table=tables[:, 0], gradients=tables[:, 1] if plan.updates else None)
 
 
 def together(calls: Iterable[Callable[[], T]]) -> list[T]:

@@ -7,11 +7,13 @@ Large problems do not travel at all: they are written once, and every worker map
 import json
 from dataclasses import dataclass, fields
 from importlib import import_module
+from itertools import count
 from pathlib import Path
 from typing import IO, Any, Literal
 
 import numpy as np
 
+from lockstep.recording.trees import with_arrays
 from lockstep_spec import Array, Problem
 
 MAPPED_FROM_BYTES = 1 << 20  # below this, a pipe is quicker than a file
@@ -24,6 +26,11 @@ class Answer:
     value: Any
     """On a failure, its text."""
     failure: Literal["refused", "peer lost", "raised"] | None = None
+
+
+@dataclass(frozen=True)
+class Spent:
+    """The worker will exit once it has answered."""
 
 
 def send(stream: IO[bytes], message: object) -> None:
@@ -80,11 +87,13 @@ class Mapped:
 def packed(problem: Problem, stem: Path) -> Problem:
     """A problem to send, with its large arrays in files whose names begin with `stem`."""
 
-    def store(array: Array, name: object) -> Any:
+    numbers = count()
+
+    def store(array: Array) -> Any:
         if array.nbytes < MAPPED_FROM_BYTES:
             return array
-        np.save(path := f"{stem}-{name}.npy", np.ascontiguousarray(array), allow_pickle=False)
+        path = f"{stem}-{next(numbers)}.npy"
+        np.save(path, np.ascontiguousarray(array), allow_pickle=False)
         return Mapped(path)
 
-    start = {name: store(values, i) for i, (name, values) in enumerate(problem.start.items())}
-    return Problem(store(problem.features, "features"), store(problem.labels, "labels"), start)
+    return with_arrays(problem, store)

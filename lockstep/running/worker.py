@@ -11,7 +11,7 @@ import traceback
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from lockstep.running import wire
 from lockstep.running.requests import Request, Worker
@@ -19,6 +19,8 @@ from lockstep.running.wire import Answer
 from lockstep_spec import LockstepError, PeerLostError
 
 Inbox = queue.SimpleQueue[Request[object]]
+ANSWERED: Any = object()
+"""What a request returns when a child of the worker has sent the answer."""
 
 
 def serve() -> None:
@@ -33,13 +35,17 @@ def serve() -> None:
     worker = Worker(partial(wire.send, answers))
     while request := inbox.get():
         try:
-            worker.send(Answer(request.perform(worker)))
-        except LockstepError as error:
-            worker.send(
-                Answer(str(error), "peer lost" if isinstance(error, PeerLostError) else "refused")
-            )
+            answer = Answer(request.perform(worker))
         except BaseException as error:  # a port may call sys.exit
-            worker.send(Answer(own_traceback(error), "raised"))
+            answer = failure(error)
+        if answer.value is not ANSWERED:
+            worker.send(answer)
+
+
+def failure(error: BaseException) -> Answer:
+    if isinstance(error, LockstepError):
+        return Answer(str(error), "peer lost" if isinstance(error, PeerLostError) else "refused")
+    return Answer(own_traceback(error), "raised")
 
 
 def listen(requests: IO[bytes], inbox: Inbox) -> None:

@@ -12,6 +12,7 @@ import numpy as np
 from lockstep.cases import Case
 from lockstep.options import Options, Reading, listed, recipe_options
 from lockstep.recording.formats import DTYPES, Format
+from lockstep.recording.trees import flattened
 from lockstep.recording.values import Recording, tensors_of
 from lockstep.storage.files import PathLike, protect, read_stored, write_stored
 from lockstep.storage.traces import read_trace, write_trace
@@ -135,7 +136,9 @@ def steps_to_judge(asked: int | None, saved: int | None) -> int | None:
 
 def _fingerprint(problem: Problem) -> str:
     start = (problem.start[name] for name in sorted(problem.start))
-    return fingerprint(problem.features, problem.labels, *start)
+    return fingerprint(
+        *flattened(problem.features).values(), *flattened(problem.labels).values(), *start
+    )
 
 
 def find_saved(trace: Path) -> SavedRun | None:

@@ -13,7 +13,7 @@ from lockstep.checking.measured.floor import OWN_ROUNDING, floor_of, own_roundin
 from lockstep.checking.measured.lengths import Apart
 from lockstep.checking.measured.measurement import Measurement, Response
 from lockstep.checking.power import recent_most
-from lockstep.recording.values import LOSS, Recording
+from lockstep.recording.values import LOSS, Budget, Recording
 from lockstep_spec import MOMENTUM, Array
 
 # The margins are empirical. The scoreboard in benchmarks/ shows how much of them is used.
@@ -40,8 +40,8 @@ NO_RESPONSE = (
 )
 
 
-def compare(measurement: Measurement, port: Recording) -> Comparison:
-    reference, moves, steps = measurement.reference, measurement.moves, len(measurement.sizes)
+def measure(measurement: Measurement) -> Budget:
+    reference, moves = measurement.reference, measurement.moves
     bits = max(FAR_BITS, round(2 * reference.sum_rounding))
     near = measurement.response(1, direction=0)
     far = [measurement.response(bits, 1 + direction) for direction in range(FAR_DIRECTIONS)]
@@ -56,29 +56,38 @@ def compare(measurement: Measurement, port: Recording) -> Comparison:
         budget[:unresponsive, 1:] = budget[1:unresponsive] = np.inf  # the first loss has its floor
     names = zip(reference.plain.shapes, cancelling.only_rounding[1:], strict=True)
     unjudged = {name: ONLY_ROUNDING for name, is_noise in names if is_noise}
-    unjudged |= dict.fromkeys(
-        reference.problem.start.keys() - reference.plain.shapes, NEVER_YIELDED
-    )
+    unjudged |= dict.fromkeys(reference.never_yielded, NEVER_YIELDED)
 
-    distances = lengths.apart(measurement.base, port, steps=steps)
     at_rest = STILL_ROUNDINGS / OWN_ROUNDING * own_rounding(measurement) + cancelling.still_budget
-    still_budget = STILL_SHARE * np.maximum.accumulate(moves.whole) + at_rest
+    tables = budgets._asdict() | {
+        "movement": moves.whole,
+        # At the step where a fault begins, the whole update counts in the fresh view.
+        "fresh_movement": np.minimum(moves.fresh, moves.whole),
+        "still": STILL_SHARE * np.maximum.accumulate(moves.whole) + at_rest,
+    }
+    doubt = NO_RESPONSE if unresponsive else _why_cut_short(measurement)
+    return Budget(measurement.format, tables, unjudged, doubt)
+
+
+def compare(budget: Budget, base: Recording, port: Recording, expected_steps: int) -> Comparison:
+    """`base` is the reference's run that the budget was measured around."""
+    tables = budget.tables
+    distances = lengths.apart(base, port, steps=len(tables["step"]))
     return Comparison(
         port=port,
-        expected_steps=len(reference.plain),
-        format=measurement.format,
-        quantities=[LOSS, *reference.plain.tensors],
-        spans=[slice(column, column + 1) for column in range(len(measurement.units))],
-        step=Gap(distances.step, budgets.step, moves.whole),
+        expected_steps=expected_steps,
+        format=budget.format,
+        quantities=[LOSS, *base.tensors],
+        spans=[slice(column, column + 1) for column in range(len(base.spans))],
+        step=Gap(distances.step, tables["step"], tables["movement"]),
         other_views=[
-            Gap(distances.total, budgets.total, 0 * moves.whole),
-            # At the step where a fault begins, the whole update counts in this view.
-            Gap(distances.fresh, budgets.fresh, np.minimum(moves.fresh, moves.whole)),
+            Gap(distances.total, tables["total"], 0 * tables["movement"]),
+            Gap(distances.fresh, tables["fresh"], tables["fresh_movement"]),
         ],
-        still_budget=still_budget,
-        expected=measurement.base.losses[:, None],
-        unjudged=unjudged,
-        doubt=NO_RESPONSE if unresponsive else _why_cut_short(measurement),
+        still_budget=tables["still"],
+        expected=base.losses[:, None],
+        unjudged=budget.unjudged,
+        doubt=budget.doubt,
     )
 
 

@@ -2,32 +2,36 @@
 
 import math
 import shutil
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from pathlib import Path
 
 import numpy as np
 
 from lockstep.checking.comparison import Comparison
-from lockstep.checking.judge import judge, names_of
+from lockstep.checking.judge import judge
 from lockstep.checking.measured import lengths
-from lockstep.checking.measured.budget import ROUNDING_MARGIN, compare
+from lockstep.checking.measured.budget import ROUNDING_MARGIN, compare, measure
 from lockstep.checking.measured.floor import floor_of
 from lockstep.checking.measured.measurement import Measurement
 from lockstep.checking.measured.reference import WHOLE_STEPS, Reference
 from lockstep.checking.precision import held_in
 from lockstep.recording.formats import FLOAT32, FLOAT64, Format
+from lockstep.recording.pins import Pins, bytes_per_pin
 from lockstep.recording.recorder import Plan
-from lockstep.recording.steering import Pins, bytes_per_pin
-from lockstep.recording.values import Recording
+from lockstep.recording.steering import Steering
+from lockstep.recording.values import Budget, Recording
 from lockstep.results import Finding, Inconclusive
-from lockstep.running.requests import Train
-from lockstep.running.side import Side
+from lockstep.running.subjects import Subject
 from lockstep_spec import WorkerError
 
 MOST_PINNED_BYTES = 4 << 30  # a million parameters at each of a thousand steps
 OPENING_STEPS = 8
 """Most faults act at once, so a long run that looks wrong here is first judged this far."""
 LONG_RUN = 4 * OPENING_STEPS  # so that the attempt adds at most a quarter
+
+Amend = Callable[[Comparison, Recording], Comparison]
+"""Takes a comparison and the reference's run, and adds what the caller knows of the two sides."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,77 +41,93 @@ class Examination:
     comparison: Comparison | None
     """None if the reference cannot serve as one."""
     finding: Finding
+    base: Recording
+    """The reference's run that the port's was compared with."""
     pinned: bool = False
 
 
-def examine(port: Side | Recording, reference: Reference, dtype: str | None) -> Examination:
+def examine(
+    port: Subject | Recording,
+    reference: Reference,
+    pins_path: Path,
+    dtype: str | None = None,
+    amend: Amend = lambda comparison, plain: comparison,
+) -> Examination:
     """Run the port once, as it is written. Then measure the reference along the port's path."""
     plain, steps = reference.plain, len(reference.plain)
-    pins = _pins(reference) if isinstance(port, Side) else None
+    pins = None if isinstance(port, Recording) else _pins(reference, pins_path)
     # One after the other: two frameworks' threads that share the cores take many times as long.
-    run = port
-    if isinstance(run, Side):
-        plan = Plan(steps + (not reference.stops_early), head=WHOLE_STEPS)
-        run = run.record(reference.problem, reference.recipe, plan, partial(Train, leave=pins))
-    repeat = reference.again(steps)
+    run = _port_run(port, reference, Plan(steps, leave=pins))
+    format = _format(reference, run, dtype)
+    free = Measurement(reference, format, None, steps)
+    if len(run) and (message := randomness(free)):
+        return Examination(reference, run, None, Finding(Inconclusive(), message), plain)
+
+    def compared(measurement: Measurement) -> tuple[Comparison, Recording]:
+        comparison = compare(measure(measurement), measurement.base, run, steps)
+        return amend(comparison, plain), measurement.base
+
+    measurement = Measurement(reference, format, pins if len(run) else None, len(run))
+    early = compared(replace(measurement, steps=OPENING_STEPS)) if _looks_wrong(free, run) else None
+    is_wrong_early = early and (early[0].shares[:, 1:] > 1).any()
+    comparison, base = early if early and is_wrong_early else compared(measurement)
+    if pins:
+        pins.remove()
+    return Examination(reference, run, comparison, judge(comparison), base, pins is not None)
+
+
+def examine_against_stored(
+    port: Subject, reference: Reference, budget: Budget, pins: Pins | None, amend: Amend
+) -> Examination:
+    """A stored reference brings its budget along. It cannot be pinned, so the port is."""
+    plain = reference.plain
+    run = _port_run(port, reference, Plan(len(plain), steering=Steering(pins) if pins else None))
+    within = budget.of(len(run), list(range(len(plain.spans))))
+    comparison = amend(compare(within, plain, run, len(plain)), plain)
+    return Examination(reference, run, comparison, judge(comparison), plain, pins is not None)
+
+
+def randomness(free: Measurement) -> str:
+    """Where the reference departs from itself at once. Last-bit differences start small."""
+    repeat = free.reference.subject.record(Plan(free.steps))
     if repeat.error:
-        raise WorkerError(f"Run a second time in the same process, the {repeat.error}")
-    run = run.expecting(plain.tensors).until(steps)
-    run = replace(
+        raise WorkerError(f"Run a second time, the {repeat.error}")
+    distances = lengths.apart(free.base, repeat, steps=len(free.sizes)).total
+    if not distances.any():
+        return ""
+    row = int(np.argmax(distances.any(axis=1)))
+    loss, *tensors = distances[row] > ROUNDING_MARGIN * floor_of(free).total[row]
+    if not (loss or 2 * sum(tensors) > len(tensors)):
+        return ""
+    return (
+        f"The reference differs from itself on equal inputs at step {row + 1}, by more than "
+        "rounding. Seed its randomness (dropout, shuffling, initial values) in each run."
+    )
+
+
+def _port_run(port: Subject | Recording, reference: Reference, plan: Plan) -> Recording:
+    """One step more than the reference took shows whether the port ends with it."""
+    plain, run = reference.plain, port
+    if not isinstance(run, Recording):
+        limit = len(plain) + (not reference.stops_early)
+        run = run.record(replace(plan, limit=limit, head=WHOLE_STEPS, updates=True))
+    run = run.expecting(plain.tensors).until(len(plain))
+    return replace(
         run,
         extra_steps=0 if reference.stops_early else run.extra_steps,
         warnings=[text for text in run.warnings if text not in plain.warnings],
     )
-    format = _format(reference, run, dtype)
-    free = Measurement(reference, format, None, steps)
-    if len(run) and (step := _first_random_step(free, repeat)):
-        message = (
-            f"The reference differs from itself on equal inputs at step {step}, by more than "
-            "rounding. Seed its randomness (dropout, shuffling, initial values) inside train."
-        )
-        return Examination(reference, run, None, Finding(Inconclusive(), message))
-
-    measurement = Measurement(reference, format, pins if len(run) else None, len(run))
-    comparison = _early_fault(measurement, free, run) or compare(measurement, run)
-    if pins:
-        pins.remove()
-    finding = _in_view_of_the_start(judge(comparison), comparison, reference)
-    return Examination(reference, run, comparison, finding, pins is not None)
 
 
-def _in_view_of_the_start(
-    finding: Finding, comparison: Comparison, reference: Reference
-) -> Finding:
-    """A wrong loss blames the forward pass only where both sides are known to hold equal values."""
-    first_loss_differs = len(comparison) > 0 and comparison.shares[0, 0] > 1
-    if reference.ignored_start and first_loss_differs:
-        names = names_of(reference.ignored_start)
-        message = (
-            f"The reference ignores problem.start for {names}, and the sides' first losses differ. "
-            "Have it load them from there."
-        )
-        return Finding(Inconclusive(), message, judged_as=finding.judged_as)
-    start = reference.problem.start
-    if first_loss_differs:
-        unknown = [
-            t.name for t in comparison.tensors if t.kind == "parameter" and t.name not in start
-        ]
-        doubt = "problem.start has no {}, so the sides may have begun apart."
-    else:
-        unknown = [name for name in start if name not in reference.plain.shapes]
-        doubt = "The sides never yield {}, so they may have parted there."
-    if unknown and finding.fault_in == "forward pass":
-        message = f"{finding.message} {doubt.format(names_of(unknown))}"
-        return replace(finding, message=message).with_evidence(fault_in=None)
-    return finding
-
-
-def _pins(reference: Reference) -> Pins | None:
+def _pins(reference: Reference, path: Path) -> Pins | None:
     """After every step, or as often as fits on the disk."""
-    path, steps = reference.side.scratch.path(), len(reference.plain)
+    steps = len(reference.plain)
     room = min(MOST_PINNED_BYTES, shutil.disk_usage(path.parent).free // 2)
     every = math.ceil(steps * bytes_per_pin(reference.pinnable) / max(1, room))
-    return Pins(str(path), reference.pinnable, every) if 0 < every < steps else None
+    if not 0 < every < steps:
+        return None
+    path.touch()
+    return Pins(str(path), reference.pinnable, every)
 
 
 def _format(reference: Reference, port: Recording, dtype: str | None) -> Format:
@@ -116,22 +136,9 @@ def _format(reference: Reference, port: Recording, dtype: str | None) -> Format:
     return FLOAT32 if narrower and dtype != "float64" else reference.format
 
 
-def _first_random_step(free: Measurement, repeat: Recording) -> int | None:
-    """Where the reference departs from itself at once. Last-bit differences start small."""
-    distances = lengths.apart(free.base, repeat, steps=len(free.sizes)).total
-    if not distances.any():
-        return None
-    row = int(np.argmax(distances.any(axis=1)))
-    loss, *tensors = distances[row] > ROUNDING_MARGIN * floor_of(free).total[row]
-    return row + 1 if loss or 2 * sum(tensors) > len(tensors) else None
-
-
-def _early_fault(whole: Measurement, free: Measurement, port: Recording) -> Comparison | None:
-    """The comparison of the opening steps, if a tensor is wrong in them."""
-    if min(whole.steps, len(free.sizes)) < LONG_RUN:
-        return None
+def _looks_wrong(free: Measurement, port: Recording) -> bool:
+    """Whether a long run has left the floor of its budget within its opening steps."""
+    if min(len(port), len(free.sizes)) < LONG_RUN:
+        return False
     distances = lengths.apart(free.base, port, steps=OPENING_STEPS).step
-    if (distances <= floor_of(free).step[:OPENING_STEPS]).all():
-        return None
-    opening = compare(replace(whole, steps=OPENING_STEPS), port)
-    return opening if (opening.shares[:, 1:] > 1).any() else None
+    return not (distances <= floor_of(free).step[:OPENING_STEPS]).all()

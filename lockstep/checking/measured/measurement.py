@@ -12,7 +12,9 @@ from lockstep.checking.measured import lengths
 from lockstep.checking.measured.lengths import Apart, Moves
 from lockstep.checking.measured.reference import Reference
 from lockstep.recording.formats import Format
-from lockstep.recording.steering import Nudge, Pins, Steering
+from lockstep.recording.pins import Pins
+from lockstep.recording.recorder import Plan
+from lockstep.recording.steering import Nudge, Steering
 from lockstep.recording.values import Recording
 from lockstep_spec import Array, WorkerError
 
@@ -67,9 +69,8 @@ class Measurement:
         return Response(Apart(*np.min(each, axis=0)), lengths.apart(self.base, *runs, steps=steps))
 
     def _steered(self, nudge: Nudge | None, steps: int) -> Recording:
-        from_start = [t for t in self.reference.plain.tensors if t.name in self.reference.start]
-        steering = Steering(self.pins, nudge, from_start if nudge else [])
-        run = self.reference.again(steps, steering)
+        steering = Steering(self.pins, nudge, self.reference.nudged if nudge else [])
+        run = self.reference.subject.record(Plan(steps, steering=steering, updates=not nudge))
         if run.error and not len(run):  # a later failure may be the doing of the port's values
             raise WorkerError(f"Run again, with the last bits nudged, the {run.error}")
-        return run
+        return run.expecting(self.reference.plain.tensors)

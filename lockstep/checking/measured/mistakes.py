@@ -4,9 +4,7 @@ Each test reads the first steps' whole tensors or makes a brief run, and yields 
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
-from itertools import islice, permutations
 
 import numpy as np
 
@@ -18,18 +16,15 @@ from lockstep.checking.measured.floor import OWN_ROUNDING
 from lockstep.checking.measured.suspect import CLEARLY_BETTER, Suspect, length
 from lockstep.checking.precision import held_in
 from lockstep.results import Diagnosis, Finding
-from lockstep.running.side import Side
+from lockstep.running.subjects import Generator
 from lockstep_spec import ADAM_BETAS
 
 REPLAYED_STEPS = 5  # enough for momentum and Adam to tell a rate from a scaled gradient
 LEAST_VALUES = 3  # to fit a number to: one or two could be fitted whatever the fault
-VANISHING_RATE = 1e-30  # still a normal number in float32
-UNMOVED = 1e-20  # more than any step at that rate
+UNMOVED = 1e-20  # more than any step at a vanishing rate
 LEAST_FACTOR = 1e-12  # a port that moves less than this has no rate to speak of
 SAME_FACTOR = 1e-4  # two fitted factors this close are one, even in float32
 ALONG = 0.9  # the cosine of two vectors that rounding could make hard to tell apart
-MOST_AXES = 5  # whose 120 orders can all be tried
-CLOSER_WHEN_TURNED = 0.3  # after one step a tensor is still far nearer itself than a shuffled copy
 
 # These change the first loss, though the model computes what it should.
 NOT_IN_THE_FORWARD_PASS = {"initial-values", "loss-after-update", "loss-scale"}
@@ -37,13 +32,13 @@ NOT_IN_THE_FORWARD_PASS = {"initial-values", "loss-after-update", "loss-scale"}
 diagnosis = partial(causes.diagnosis, against_reference=True)
 
 
-def explained(examination: Examination, side: Side | None) -> Finding:
+def explained(examination: Examination, generator: Generator | None) -> Finding:
     """The finding, with the causes that can be confirmed."""
     finding, port, comparison = examination.finding, examination.port, examination.comparison
     if finding.verdict != "mismatch" or comparison is None:
         return finding
-    suspect = Suspect(port, side, examination.reference, comparison)
-    found = list(_transposed(suspect))
+    suspect = Suspect(port, generator, examination.reference, comparison)
+    found = []
     if (own := held_in([port])).bits < comparison.format.bits:
         found.append(diagnosis("lower-precision", f"{own.name}, for the parameters"))
     if port.head and finding.tensors and not found:
@@ -56,26 +51,6 @@ def explained(examination: Examination, side: Side | None) -> Finding:
     if finding.fault_in == "forward pass" and NOT_IN_THE_FORWARD_PASS.intersection(ids):
         finding = finding.with_evidence(fault_in=None)
     return finding.with_evidence(diagnoses=[found[ids.index(id)] for id in dict.fromkeys(ids)])
-
-
-def _transposed(suspect: Suspect) -> Iterator[Diagnosis]:
-    port, plain = suspect.port, suspect.reference.plain
-    # A port of other shapes has no steps in its table, but its head holds what it yielded.
-    yielded = port if len(port) else replace(port, tensors=(port.odd_step or [])[1:])
-
-    def turned(name: str) -> bool:
-        own, true = (np.squeeze(run.whole(name, 1)) for run in (yielded, plain))
-        if own.size != true.size or own.ndim > MOST_AXES:
-            return False
-        if own.shape == true.shape and name not in suspect.wrong_from(1):
-            return False
-        near = CLOSER_WHEN_TURNED * length(own.reshape(-1) - true.reshape(-1))
-        turns = map(own.transpose, islice(permutations(range(own.ndim)), 1, None))
-        return any(turn.shape == true.shape and length(turn - true) < near for turn in turns)
-
-    shared = [name for name in plain.shapes if name in yielded.shapes] if port.head else []
-    if names := list(filter(turned, shared)):
-        yield diagnosis("transposed-parameter", names_of(names))
 
 
 def _other_loss(suspect: Suspect) -> Iterator[Diagnosis]:
@@ -96,10 +71,9 @@ def _other_loss(suspect: Suspect) -> Iterator[Diagnosis]:
 
 
 def _other_start(suspect: Suspect) -> Iterator[Diagnosis]:
-    """At a vanishing rate, a port yields the values that it starts from."""
     if not (suspect.wrong_from(1) and suspect.first_loss_is_wrong):
         return
-    held = suspect.at_rate(VANISHING_RATE)
+    held = suspect.held_still()
     if not held.head[1:] or held.shapes != suspect.port.shapes:
         return
 
@@ -114,13 +88,10 @@ def _other_start(suspect: Suspect) -> Iterator[Diagnosis]:
 
 def _used_transposed(suspect: Suspect) -> Iterator[Diagnosis]:
     """A square matrix that is loaded and yielded as it is, but used the other way round."""
-    problem = suspect.reference.problem
     for name in suspect.wrong_from(1) if suspect.first_loss_is_wrong else ():
-        start = problem.start.get(name, np.empty(0))
+        start = suspect.reference.start.get(name, np.empty(0))
         if start.ndim == 2 and start.shape == start.T.shape:
-            replay = suspect.replay(
-                1, problem=replace(problem, start={**problem.start, name: start.T})
-            )
+            replay = suspect.replay(1, start={name: start.T})
             if suspect.follows(replay, np.s_[:1]) and suspect.fits(
                 name, 1, replay.whole(name, 1).T
             ):
@@ -149,9 +120,10 @@ def _scaled(suspect: Suspect) -> Iterator[Diagnosis]:
     if factor < 0:  # optimizers refuse a negative rate, so this cannot be replayed
         yield diagnosis("gradient-sign", factor=factor)
         return
-    recipe, rows = suspect.reference.recipe, suspect.reference.batch_rows
-    faster = replace(recipe, learning_rate=recipe.learning_rate * factor)
-    if suspect.follows(suspect.replay(REPLAYED_STEPS, recipe=faster), np.s_[1:]):
+    rows = suspect.reference.batch_rows
+    if suspect.has_rates_times(factor) or suspect.follows(
+        suspect.replay(REPLAYED_STEPS, factor), np.s_[1:]
+    ):
         of_losses = suspect.port.losses[0] / suspect.reference.plain.losses[0]
         if rows > 1 and abs(factor / rows - 1) < SAME_FACTOR:
             yield diagnosis("sum-not-mean", "in the gradient", rows)
@@ -170,8 +142,9 @@ def _decayed(suspect: Suspect) -> Iterator[Diagnosis]:
     # An update that points along its tensor looks like a decay when it is only scaled.
     move = np.concatenate([suspect.pair(name, 1)[1] for name in names]) - start
     is_along = abs(move @ start) > ALONG * length(move) * length(start)
-    if abs(shrink) < 1 and len(start) >= LEAST_VALUES and not is_along and all(fits):
-        strength = shrink / suspect.reference.recipe.learning_rate
+    rate = suspect.reference.learning_rate
+    if rate and abs(shrink) < 1 and len(start) >= LEAST_VALUES and not is_along and all(fits):
+        strength = shrink / rate
         how = f"{abs(strength):.2g} {'more' if strength > 0 else 'less'} than the reference's"
         yield diagnosis("decay-strength", f"{how}, on {names_of(names)}", strength)
 

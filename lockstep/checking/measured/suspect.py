@@ -10,9 +10,10 @@ from lockstep.checking.measured import lengths
 from lockstep.checking.measured.reference import WHOLE_STEPS, Reference
 from lockstep.recording.recorder import Plan
 from lockstep.recording.values import Recording
-from lockstep.running.side import Side
+from lockstep.running.subjects import Generator
 from lockstep_spec import Array
 
+VANISHING_RATE = 1e-30  # still a normal number in float32
 CLEARLY_BETTER = 0.01
 """An explanation must leave no more than the budget, or this share of what it explains."""
 
@@ -20,8 +21,8 @@ CLEARLY_BETTER = 0.01
 @dataclass(frozen=True)
 class Suspect:
     port: Recording
-    side: Side | None
-    """To run the port again. A saved run has none."""
+    generator: Generator | None
+    """To run the port at another rate. A script and a saved run have none."""
     reference: Reference
     comparison: Comparison
 
@@ -65,10 +66,38 @@ class Suspect:
         allowed = max(budget, CLEARLY_BETTER * length(actual - true))
         return length(actual - predicted.reshape(-1)) <= allowed
 
-    def replay(self, steps: int, **changes: object) -> Recording:
-        """The reference's first steps, with another problem or recipe."""
-        changed = replace(self.reference, **changes)  # type: ignore[arg-type]
-        return changed.again(min(steps, len(self.comparison)), head=1)
+    def replay(
+        self, steps: int, rate_factor: float = 1, start: dict[str, Array] | None = None
+    ) -> Recording:
+        """The reference's first steps, at another rate or start. Only a generator takes those."""
+        if not isinstance(known := self.reference.subject, Generator):
+            return Recording()
+        problem = (
+            replace(known.problem, start={**known.problem.start, **start})
+            if start
+            else known.problem
+        )
+        recipe = replace(known.recipe, learning_rate=known.recipe.learning_rate * rate_factor)
+        return replace(known, problem=problem, recipe=recipe).record(
+            Plan(min(steps, len(self.comparison)), head=1)
+        )
+
+    def has_rates_times(self, factor: float) -> bool:
+        """Whether the optimizers were seen to have rates in that ratio, at every step."""
+        runs, steps = (self.port, self.reference.plain), len(self.comparison)
+        own, true = (
+            np.array(
+                [
+                    max((s.get("learning_rate", np.nan) for s in step), default=np.nan)
+                    for step in run.optimizers[:steps]
+                ],
+                float,
+            )
+            for run in runs
+        )
+        return len(own) == len(true) > 0 and np.allclose(
+            own, factor * true, abs(1 - factor) * CLEARLY_BETTER, 0
+        )
 
     def follows(self, replay: Recording, columns: slice) -> bool:
         """Whether the port's first steps are those of a replay of the reference."""
@@ -81,12 +110,12 @@ class Suspect:
         allowed = np.maximum(self.budgets[:steps], CLEARLY_BETTER * explained)
         return bool((left <= allowed)[:, columns].all())
 
-    def at_rate(self, rate: float) -> Recording:
-        """The port's first steps at another rate."""
-        if self.side is None:
+    def held_still(self) -> Recording:
+        """The port's first steps at a vanishing rate, where it yields its start."""
+        if self.generator is None:
             return Recording()
-        recipe = replace(self.reference.recipe, learning_rate=rate)
-        return self.side.record(self.reference.problem, recipe, Plan(WHOLE_STEPS, head=WHOLE_STEPS))
+        recipe = replace(self.generator.recipe, learning_rate=VANISHING_RATE)
+        return replace(self.generator, recipe=recipe).record(Plan(WHOLE_STEPS, head=WHOLE_STEPS))
 
 
 def length(values: Array) -> float:

@@ -3,18 +3,21 @@
 Rounding starts 2²⁹ times smaller there, so a run that float32 could not follow keeps its power.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
-from lockstep.checking.measured.examination import Examination, examine
+from lockstep.checking.measured.examination import Examination
 from lockstep.checking.measured.reference import Reference
+from lockstep.checking.measured.trials import as_reference
 from lockstep.checking.power import Power
 from lockstep.checking.precision import held_in
 from lockstep.recording.formats import FLOAT32, FLOAT64
+from lockstep.recording.trees import with_arrays
 from lockstep.results import Finding, TensorState
-from lockstep.running.side import Side
-from lockstep_spec import Array, Problem, WorkerError
+from lockstep.running.subjects import Generator
+from lockstep_spec import Array, WorkerError
 
 WEAK_POWER = 0.01
 """A run that would let a rate 1% off pass is worth running again."""
@@ -25,7 +28,11 @@ So a smaller difference in an update is no fault here, and no finer power is cla
 """
 
 
-def widened(port: Side, narrow: Examination) -> Examination | None:
+def widened(
+    port: Generator,
+    narrow: Examination,
+    examine: Callable[[Generator, Reference, str], Examination],
+) -> Examination | None:
     """The examination in float64, if the one as written is weak and this one shows more."""
     finding, reference = narrow.finding, narrow.reference
     weak = (finding.power or 0) > WEAK_POWER
@@ -33,12 +40,17 @@ def widened(port: Side, narrow: Examination) -> Examination | None:
         return None
     if not (weak or (finding.verdict == "inconclusive" and finding.tensors)):
         return None
-    recipe, steps = replace(reference.recipe, dtype="float64"), len(reference.plain)
+    known, steps = reference.subject, len(reference.plain)
+    assert isinstance(known, Generator)
+    problem, recipe = (
+        with_arrays(known.problem, _in_float64),
+        replace(known.recipe, dtype="float64"),
+    )
     try:
-        wide = Reference.of(reference.side, _in_float64(reference.problem), recipe, steps)
+        wide = as_reference(replace(known, problem=problem, recipe=recipe), steps)
         if wide.format != FLOAT64 or len(wide.plain) != steps:
             return None
-        again = examine(port, wide, "float64")
+        again = examine(replace(port, problem=problem, recipe=recipe), wide, "float64")
     except WorkerError:  # the code is written for float32 alone
         return None
     if held_in([again.port]) != FLOAT64 or not _shows_more(again, finding):
@@ -84,9 +96,5 @@ def _as_claimed(tensor: TensorState, from_start_as_written: float) -> TensorStat
     )
 
 
-def _in_float64(problem: Problem) -> Problem:
-    def wide(values: Array) -> Array:
-        return values.astype(float) if values.dtype == np.float32 else values
-
-    start = {name: wide(values) for name, values in problem.start.items()}
-    return Problem(wide(problem.features), wide(problem.labels), start)
+def _in_float64(values: Array) -> Array:
+    return values.astype(float) if values.dtype == np.float32 else values

@@ -1,0 +1,169 @@
+"""Choosing among pairings by their first gradients, and keeping a guess from blaming the port."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from lockstep.checking.comparison import Comparison, Stray
+from lockstep.checking.judge import names_of
+from lockstep.checking.measured.examination import Examination
+from lockstep.checking.measured.pairing.proposals import Proposal, proposals
+from lockstep.checking.power import Power
+from lockstep.recording.links import Pairing
+from lockstep.recording.recorder import Plan
+from lockstep.recording.values import Recording
+from lockstep.results import Divergence, Finding, Inconclusive, Mismatch, Paired, StartSpread
+from lockstep_spec import Array
+
+SURVEY = Plan(1, head=1, survey=True, compiles=False)
+ALIKE = 0.9
+"""The cosine that confirms a pair. Unrelated gradients have about 0, and a mild fault 0.99."""
+ONLY_ROUNDING = (
+    1e-4  # of the median gradient, per element: smaller ones have no direction to compare
+)
+LOAD_EQUAL_WEIGHTS = (
+    "To be sure, have both sides load the same starting weights, such as from one .npz file. They "
+    "are then paired by value, whatever their names and layouts."
+)
+
+Gradients = Mapping[str, Array]
+Trial = Callable[[Proposal], tuple[Gradients, Gradients]]
+"""Both sides' first gradients from one start, in the reference's layout."""
+
+
+@dataclass(frozen=True, eq=False)
+class Choice:
+    proposal: Proposal
+    cosines: dict[str, float]
+    """Of the guessed tensors' first gradients, where both sides have one."""
+
+    @property
+    def pairing(self) -> Pairing:
+        return self.proposal.pairing
+
+    @property
+    def references_own(self) -> Pairing:
+        """Leaves out of the reference's runs what the port lacks."""
+        return Pairing.by_name(self.pairing.reference_shapes)
+
+    @property
+    def is_confirmed(self) -> bool:
+        return min(self.cosines.values(), default=0) >= ALIKE
+
+    @property
+    def unconfirmed(self) -> set[str]:
+        return {k for k in self.proposal.guessed if self.cosines.get(k, 0) < ALIKE}
+
+    def obstacle(self) -> Finding | None:
+        """Where each side trains something that has no partner, there is nothing to run."""
+        own, other = (
+            [t for t in side if t.quantity.kind == "parameter"] for side in self.proposal.alone
+        )
+        if self.pairing.links and not (own and other):
+            return None
+        lists = (
+            names_of(f"{t.name} {t.start.shape}" for t in side) or "nothing"
+            for side in (own, other)
+        )
+        listed = "\n  only in the reference: {}\n  only in the port: {}".format(*lists)
+        sizes = [sum(tensor.start.size for tensor in side) for side in (own, other)]
+        if sizes[0] != sizes[1]:
+            message = f"The sides have other parameters, of {sizes[0]:,} and {sizes[1]:,} values."
+            return Finding(Mismatch(Divergence(1, (own or other)[0].name)), message + listed)
+        return Finding(
+            Inconclusive(), f"Some parameters could not be paired. {LOAD_EQUAL_WEIGHTS}{listed}"
+        )
+
+    def with_strays(self, comparison: Comparison, reference: Recording) -> Comparison:
+        """A tensor that one side lacks is named. If training changes it, the sides differ."""
+        unjudged, strays = dict(comparison.unjudged), []
+        runs = zip(
+            ("reference", "port"), (reference, comparison.port), self.proposal.alone, strict=True
+        )
+        for side, run, tensors in runs:
+            for tensor in tensors:
+                unjudged[tensor.name] = f"only in the {side}"
+                if tensor.name in run.strays and tensor.quantity.kind != "counter":
+                    strays.append(Stray(run.strays[tensor.name], tensor.name, side))
+        return replace(comparison, unjudged=unjudged, strays=strays)
+
+    def unless_a_guess(self, examination: Examination, finding: Finding) -> Finding:
+        """A mismatch that a wrong pairing could have made is inconclusive."""
+        comparison, row = examination.comparison, finding.agree_through_step
+        if finding.verdict != "mismatch" or comparison is None or row >= len(comparison):
+            return finding
+        seen = Power.of([comparison]).seen[:row].T
+        agreed = {
+            tensor.name for tensor, was in zip(comparison.tensors, seen, strict=True) if was.any()
+        }
+        doubted, wrong = self.unconfirmed - agreed, {t.name for t in finding.tensors if t.wrong}
+        was_copied = bool(doubted.intersection(self.proposal.starts_apart))
+        if was_copied and not (self.is_confirmed or self.proposal.is_only_choice):
+            doubt = "That may be a fault, or other batches, or a wrong pairing"
+        elif (
+            wrong
+            and wrong <= doubted
+            and comparison.shares[row, 0] <= 1
+            and not self.proposal.is_only_choice
+        ):
+            doubted, doubt = wrong, "That may be a fault, or a wrong pairing"
+        else:
+            return finding
+        worst_first = sorted(doubted, key=lambda name: (self.cosines.get(name, 1), name))
+        message = (
+            f"The sides differ at step {row + 1}. {doubt}: {names_of(worst_first)} could only be "
+            f"paired by order of use, and the gradients do not confirm that. {LOAD_EQUAL_WEIGHTS}"
+        )
+        return Finding(Inconclusive(), message, judged_as=finding.judged_as)
+
+    def shown(self, reference: Recording, port: Recording, copied_into: str | None) -> Paired:
+        assert reference.opening
+        assert port.opening
+        starts = reference.opening.start, self.pairing.as_reference(port.opening.start)
+        spreads = [
+            StartSpread(
+                name,
+                *(float(measure(own[name])) for own in starts for measure in (np.mean, np.std)),
+            )
+            for name in self.proposal.starts_apart
+        ]
+        own, other = ([tensor.name for tensor in side] for side in self.proposal.alone)
+        by_use = sorted(self.proposal.guessed)
+        return Paired(
+            self.pairing.sources, by_use, own, other, spreads, copied_into if spreads else None
+        )
+
+
+def choose(reference: Recording, port: Recording, trial: Trial | None = None) -> Choice:
+    """From two surveys. `trial` is needed where the starts differ, and one side can be set."""
+    assert reference.opening
+    assert port.opening
+    tried: list[Choice] = []
+    for proposal in proposals(reference, port):
+        if not proposal.guessed or Choice(proposal, {}).obstacle():
+            return next(iter(tried), Choice(proposal, {}))
+        gradients = (
+            reference.opening.gradients,
+            proposal.pairing.as_reference(port.opening.gradients),
+        )
+        own, other = trial(proposal) if trial and proposal.starts_apart else gradients
+        tried.append(Choice(proposal, _cosines(own, other, proposal.guessed)))
+        if tried[-1].is_confirmed or not tried[-1].cosines:
+            return tried[-1]
+    return max(tried, key=lambda choice: np.mean(list(choice.cosines.values())))
+
+
+def _cosines(own: Gradients, other: Gradients, names: Iterable[str]) -> dict[str, float]:
+    """Their sizes, since a gradient of the wrong sign still shows whose it is."""
+
+    def directions(gradients: Gradients) -> dict[str, Array]:
+        lengths = {k: float(np.linalg.norm(v.astype(float))) for k, v in gradients.items()}
+        sizes = {
+            k: lengths[k] / v.size**0.5 for k, v in gradients.items() if 0 < lengths[k] < np.inf
+        }
+        least = ONLY_ROUNDING * np.median(list(sizes.values()) or [0])
+        return {k: gradients[k].reshape(-1) / lengths[k] for k in names if sizes.get(k, 0) > least}
+
+    first, second = directions(own), directions(other)
+    return {name: abs(float(first[name] @ second[name])) for name in first.keys() & second.keys()}

@@ -1,0 +1,138 @@
+"""Whole pairings: by value where that shows, by name where names are shared, and else by use."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from lockstep.checking.measured.pairing.by_use import by_use, leaves_no_choice, readings
+from lockstep.checking.measured.pairing.by_value import by_slice, by_value
+from lockstep.checking.measured.pairing.pieces import Pair, Surveyed, surveyed
+from lockstep.checking.precision import held_in
+from lockstep.recording.links import Pairing
+from lockstep.recording.values import Recording, shapes_of, squeezed
+
+Sides = tuple[list[Surveyed], list[Surveyed]]
+
+
+@dataclass(frozen=True, eq=False)
+class Proposal:
+    """Its names are the reference's, but for those of tensors that only the port has."""
+
+    pairing: Pairing
+    guessed: set[str]
+    is_only_choice: bool
+    """Whether any right port would have to pair so, although it was found by order of use."""
+    starts_apart: list[str]
+    state: set[str]
+    """What a start is made of. The other tensors are constants, and are never copied."""
+    alone: Sides
+    """What only the reference has, and what only the port has."""
+
+
+def proposals(reference: Recording, port: Recording) -> Iterator[Proposal]:
+    """From two surveys, the likeliest first."""
+    assert reference.opening
+    assert port.opening
+    format = min((held_in([run]) for run in (reference, port)), key=lambda format: format.bits)
+    sides = surveyed(reference, format), surveyed(port, format)
+    certain = by_value(*sides)
+    certain += _by_name(_left(sides, certain), certain, sides)
+    certain += _biases(_left(sides, certain), certain)
+    certain += by_slice(
+        *([t for t in side if t.layout.purpose != "weights"] for side in _left(sides, certain))
+    )
+
+    # A layer's bias goes with its weights, so it waits for them.
+    left, seen = _left(sides, certain), set()
+    first = [
+        [t for t in own if not _weights_of(t, side)] for own, side in zip(left, sides, strict=True)
+    ]
+    for reading in readings(reference.opening.framework, port.opening.framework):
+        guesses = list(by_use(first[0], first[1], reading))
+        pairs = certain + guesses
+        pairs += _biases(_left(sides, pairs), guesses)
+        key = tuple(
+            (p.reference.tensor.name, p.port.tensor.name, p.port.rows[0], p.port.columns.tobytes())
+            for p in guesses
+        )
+        if frozenset(key) not in seen:
+            seen.add(frozenset(key))
+            yield _proposal(sides, _complete(pairs))
+
+
+def _left(sides: Sides, pairs: Iterable[Pair]) -> Sides:
+    taken = {piece.tensor for pair in pairs for piece in (pair.reference, pair.port)}
+    reference, port = ([tensor for tensor in side if tensor not in taken] for side in sides)
+    return reference, port
+
+
+def _by_name(left: Sides, pairs: list[Pair], sides: Sides) -> list[Pair]:
+    """Names can be trusted if one side has no weights that the other lacks by that name."""
+    own, other = (
+        {(t.name, t.start.size) for t in side if t.layout.purpose in ("weights", "table")}
+        for side in sides
+    )
+    is_renamed = any(pair.reference.tensor.name != pair.port.tensor.name for pair in pairs)
+    if not (own <= other or other <= own) or (is_renamed and own != other):
+        return []
+    ports = {tensor.name: tensor for tensor in left[1]}
+    named = ((tensor, ports[tensor.name]) for tensor in left[0] if tensor.name in ports)
+    return [Pair.flat(a, b) for a, b in named if squeezed(a.start.shape) == squeezed(b.start.shape)]
+
+
+def _weights_of(bias: Surveyed, side: list[Surveyed]) -> list[Surveyed]:
+    siblings = (t for t in side if t.use.layer == bias.use.layer and t.layout.purpose == "weights")
+    return list(siblings) if bias.layout.purpose == "bias" else []
+
+
+def _biases(left: Sides, pairs: list[Pair]) -> list[Pair]:
+    """A bias has an element for each row of its layer's weights, and is paired as those are."""
+    biases = [{t.use.layer: t for t in side if t.layout.purpose == "bias"} for side in left]
+    found: dict[object, Pair] = {}
+    for pair in pairs:
+        pieces = [
+            bias.whole.with_rows(piece.row_numbers)
+            for piece, own in zip((pair.reference, pair.port), biases, strict=True)
+            if (bias := own.get(piece.tensor.use.layer)) and bias.start.size == piece.all_rows
+        ]
+        if len(pieces) == 2 and pieces[0].shape == pieces[1].shape:
+            found[pieces[0].tensor, pieces[0].rows[0]] = Pair(pieces[0], pieces[1], pair.is_guess)
+    return list(found.values())
+
+
+def _complete(pairs: list[Pair]) -> list[Pair]:
+    """Without any tensor of which only a part has found a partner, and without those partners."""
+    covered: Counter[Surveyed] = Counter()
+    for piece in (piece for pair in pairs for piece in (pair.reference, pair.port)):
+        covered[piece.tensor] += piece.shape[0] * piece.shape[1]
+    partial = {tensor for tensor, count in covered.items() if count != tensor.start.size}
+    kept = [pair for pair in pairs if not {pair.reference.tensor, pair.port.tensor} & partial]
+    return _complete(kept) if partial else pairs
+
+
+def _proposal(sides: Sides, pairs: list[Pair]) -> Proposal:
+    alone = _left(sides, pairs)
+    paired = [
+        sorted((t for t in side if t not in own), key=lambda t: t.name)
+        for side, own in zip(sides, alone, strict=True)
+    ]
+    shapes = (shapes_of(tensor.quantity for tensor in side) for side in paired)
+    pairing = Pairing([pair.link for pair in pairs], *shapes)
+    ports = pairing.as_reference({tensor.name: tensor.start for tensor in paired[1]})
+    has_stray_weights = any(t.layout.purpose == "weights" for side in alone for t in side)
+    return Proposal(
+        pairing,
+        guessed={pair.reference.tensor.name for pair in pairs if pair.is_guess},
+        is_only_choice=all(map(leaves_no_choice, sides)) and not has_stray_weights,
+        starts_apart=[
+            t.name
+            for t in sides[0]
+            if t.name in ports
+            and t.is_state
+            and not np.array_equal(t.start, ports[t.name], equal_nan=True)
+        ],
+        state={tensor.name for tensor in paired[0] if tensor.is_state},
+        alone=alone,
+    )

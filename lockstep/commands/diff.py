@@ -1,0 +1,90 @@
+"""`lockstep diff`: judge two training scripts as they are."""
+
+import os
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from lockstep.checking.measured.scripts import judge_scripts
+from lockstep.commands.script_setting import (
+    DEFAULT_STEPS,
+    launcher_rank,
+    line_of,
+    runnable,
+    script_options,
+    time_limit,
+)
+from lockstep.reporting import deliver, reporting_errors
+from lockstep.results import Failure, Result
+from lockstep.running.launcher import launching
+from lockstep.running.scripts import Script
+from lockstep.running.side import together
+from lockstep.running.subjects import LiveScript
+from lockstep.running.targets import InMemory
+from lockstep.storage import recordings
+from lockstep.storage.files import PathLike, protect
+from lockstep.storage.recordings import Stored
+from lockstep.storage.runs import steps_to_judge
+from lockstep_spec import InputError, WorkerError
+
+SIDES = "reference", "port"
+
+
+@reporting_errors
+def diff(
+    reference: PathLike | Callable[[], object],
+    port: PathLike | Callable[[], object] | None = None,
+    *,
+    report: PathLike | None = None,
+    **options: Any,
+) -> Result:
+    """Judge whether two scripts train the same, and on a mismatch find the first wrong step.
+
+    A side is a script with its arguments in one string, a recording's folder, or a function
+    without arguments. Without `port`, the reference is both sides. The other keywords are `steps`,
+    `device`, `python` and `timeout`.
+    """
+    settings = script_options(options)
+    pythons, devices = settings.running.sides(SIDES)
+    if launcher_rank() is not None:
+        raise InputError("diff runs in one process. Under a launcher, use `lockstep record`.")
+    sides = dict(
+        zip(SIDES, map(_side, (reference, reference if port is None else port)), strict=True)
+    )
+    stored = {name: side for name, side in sides.items() if isinstance(side, Stored)}
+    files = [side.name for side in sides.values() if isinstance(side, Script)]
+    protect(
+        [*files, *(file for side in stored.values() for file in side.folder.iterdir())], [report]
+    )
+    if "reference" in stored and not stored["reference"].budgets:
+        raise InputError(
+            f"{reference} was recorded under a launcher, where no tolerance can be measured. Give "
+            "it as the port, with a single process as the reference."
+        )
+    cut = [side.asked_steps for side in stored.values() if len(side.run) == side.asked_steps]
+    whole = max((side.asked_steps for side in stored.values()), default=DEFAULT_STEPS)
+    steps = steps_to_judge(settings.running.steps, min(cut, default=None)) or whole
+
+    try:
+        with launching(pythons, devices, time_limit(settings)) as launch:
+            live = {
+                name: LiveScript(launch, name, side, devices.get(name, settings.recipe().device))
+                for name, side in sides.items()
+                if not isinstance(side, Stored)
+            }
+            if live:
+                together(side.preload for side in live.values())
+            own, other = ((live | stored)[name] for name in SIDES)
+            result = judge_scripts(own, other, steps, launch.scratch)
+    except WorkerError as error:
+        result = Result(Failure(), str(error))
+    return deliver(
+        replace(result, command=settings.command("diff", line_of(reference), line_of(port))), report
+    )
+
+
+def _side(source: object) -> Script | InMemory | Stored:
+    if not callable(source) and os.path.isdir(line := str(source)):  # noqa: PTH112 (a line may be too long for a path)
+        return recordings.load(Path(line))
+    return runnable(source)

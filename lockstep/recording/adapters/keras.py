@@ -1,0 +1,215 @@
+"""Keras 3 optimizers on TensorFlow, in `fit` or in a `GradientTape` loop.
+
+XLA cannot call back into Python. So a traced step only copies its loss and gradients into
+variables of ours, and everything is read or written between calls of the outermost `tf.function`.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from lockstep.recording.adapters.keras_models import Variables
+from lockstep.recording.patching import Depth
+from lockstep.recording.recorder import Step
+from lockstep.recording.tensors import overwrite, to_array
+from lockstep.recording.watch import Watch, settings_of
+from lockstep_spec import InputError
+
+Call = Callable[..., Any]
+FUNCTION = type(tf.function(lambda: None))
+_TALLIES: list[Any] = []  # a function that was traced with one may outlive the run
+
+
+class _UpdateInLoop(BaseException):
+    """Abandons the trace of a function that would take several steps out of our sight."""
+
+
+def _tally(shape: Any = (), dtype: Any = "float64") -> Any:
+    with tf.init_scope():
+        _TALLIES.append(tf.Variable(np.zeros(shape), trainable=False, dtype=dtype))
+    return _TALLIES[-1]
+
+
+class _Applied:
+    """What one optimizer has been given since the last step."""
+
+    def __init__(self, optimizer: Any) -> None:
+        self.optimizer = optimizer
+        self.calls, self.rate = _tally(), _tally()
+        self.gradients: dict[Any, Any] = {}
+
+    @property
+    def calls_per_update(self) -> int:
+        return self.optimizer.gradient_accumulation_steps or 1
+
+    def add_gradient(self, variable: Any, gradient: Any) -> None:
+        if (key := variable.ref()) not in self.gradients:
+            self.gradients[key] = _tally(variable.shape, variable.dtype)
+        dense = tf.cast(tf.convert_to_tensor(gradient), variable.dtype)
+        self.gradients[key].assign_add(dense / self.calls_per_update)
+
+
+class Adapter:
+    def __init__(self, watch: Watch) -> None:
+        self._watch, self._variables = watch, Variables()
+        self._applied: dict[int, _Applied] = {}
+        self._loss: Any = None
+        self._unscaled: dict[int, tuple[Any, Any]] = {}
+        self._applying = Depth()
+        self._run_in_python: list[Any] = []
+        self._taping = False
+        if keras.backend.backend() != "tensorflow":
+            return
+        for optimizer in keras.optimizers.Optimizer, keras.optimizers.LossScaleOptimizer:
+            watch.wrap(optimizer, "apply", self._apply)
+            watch.wrap(optimizer, "scale_loss", self._scale_loss)
+        watch.wrap(tf.GradientTape, "__enter__", self._enter_tape)
+        watch.wrap(tf.GradientTape, "gradient", self._gradient)
+        watch.wrap(FUNCTION, "__call__", self._call_function)
+        watch.wrap(keras.Layer, "add_weight", self._add_weight)
+        watch.wrap(type(tf.Variable), "__call__", self._variables.made)
+        if watch.surveys:
+            watch.wrap(keras.Layer, "__call__", self._call_layer)
+
+    def end_step(self) -> None:
+        updates = {own: int(own.calls) / own.calls_per_update for own in self._applied.values()}
+        done = [own for own, count in updates.items() if count >= 1]
+        if not done:
+            return
+        watch, tensors = self._watch, self._variables.tracked()
+        if max(updates.values()) >= 2 and watch.in_script:
+            watch.refuse(
+                InputError(
+                    "One optimizer made several updates from one forward pass, or within one call "
+                    "of a tf.function. Lockstep cannot see between them."
+                )
+            )
+        micro_batches = done[0].calls_per_update
+        if not watch.steps:
+            watch.uses = self._variables.uses()
+            watch.repeat_batch(micro_batches)
+        given = {key: own for applied in done for key, own in applied.gradients.items()}
+        gradients = {
+            name: to_array(given[key])
+            for name, variable in tensors.items()
+            if (key := _native(variable).ref()) in given
+        }
+        loss = None if self._loss is None else float(self._loss) / micro_batches
+        step = Step(loss, tensors, gradients, list(map(_settings, done)))
+        for tally in [self._loss, *given.values(), *(applied.calls for applied in done)]:
+            if tally is not None:
+                tally.assign(tf.zeros_like(tally))
+        overwrite(tensors, watch.report("keras", step))
+
+    @property
+    def _is_setting_up(self) -> bool:
+        return self._watch.needs_start and not (self._watch.backward_passes or self._watch.steps)
+
+    def _call_function(self, original: Call, function: Any, /, *inputs: Any, **named: Any) -> Any:
+        if not tf.executing_eagerly() or tf.config.functions_run_eagerly():
+            return original(function, *inputs, **named)
+        if function in self._run_in_python:
+            return function.python_function(*inputs, **named)
+        try:
+            if self._is_setting_up:
+                function.get_concrete_function(*inputs, **named)  # tracing makes the variables
+                self._watch.begin(self._variables.known())
+                self._note_batch([inputs, named], trains=self._watch.backward_passes > 0)
+            self.end_step()
+            result = original(function, *inputs, **named)
+        except _UpdateInLoop:  # the loop runs in Python, and the functions that it calls as before
+            self._run_in_python.append(function)
+            self._watch.backward_passes *= bool(self._watch.steps)
+            return function.python_function(*inputs, **named)
+        self.end_step()
+        return result
+
+    def _enter_tape(self, original: Call, tape: Any) -> Any:
+        if tf.executing_eagerly():
+            self.end_step()
+            self._taping = True
+            if self._is_setting_up:
+                self._watch.begin(self._variables.known())
+        return original(tape)
+
+    def _add_weight(self, original: Call, layer: Any, /, *arguments: Any, **named: Any) -> Any:
+        variable = original(layer, *arguments, **named)
+        name = self._variables.added(layer, variable)
+        if self._taping and self._is_setting_up:  # a layer that builds itself in its first call
+            self._watch.begin({k: v for k, v in self._variables.known().items() if k == name})
+        return variable
+
+    def _call_layer(self, original: Call, layer: Any, /, *inputs: Any, **named: Any) -> Any:
+        self._variables.called(layer)
+        self._note_batch(inputs, trains=self._taping)
+        return original(layer, *inputs, **named)
+
+    def _note_batch(self, inputs: Any, trains: bool) -> None:
+        arrays = (leaf for leaf in tf.nest.flatten(inputs) if hasattr(leaf, "__array__"))
+        shapes = [list(array.shape) for array in arrays if trains]
+        self._watch.note_batch([shape for shape in shapes if None not in shape])
+
+    def _scale_loss(self, original: Call, optimizer: Any, loss: Any) -> Any:
+        scaled = original(optimizer, loss)
+        self._unscaled = {id(scaled): (scaled, loss)}
+        return scaled
+
+    def _gradient(
+        self, original: Call, tape: Any, target: Any, sources: Any, *more: Any, **named: Any
+    ) -> Any:
+        gradients = original(tape, target, sources, *more, **named)
+        of_weights = any(isinstance(_native(own), tf.Variable) for own in tf.nest.flatten(sources))
+        self._watch.backward_passes += of_weights
+        has_seed = any(seed is not None for seed in (*more[:1], named.get("output_gradients")))
+        if of_weights and self._watch.in_script and not has_seed:
+            self._loss = _tally() if self._loss is None else self._loss
+            for loss in tf.nest.flatten(self._unscaled.get(id(target), (target, target))[1]):
+                self._loss.assign_add(tf.reduce_sum(tf.cast(loss, "float64")))
+        return gradients
+
+    def _apply(
+        self, original: Call, optimizer: Any, grads: Any, trainable_variables: Any = None
+    ) -> Any:
+        with self._applying.entered() as outermost:  # a loss scale is an optimizer around another
+            if outermost and len(grads):
+                variables = trainable_variables or optimizer._trainable_variables
+                self._note_update(optimizer, grads, list(variables))
+            return original(optimizer, grads, trainable_variables)
+
+    def _note_update(self, optimizer: Any, gradients: Any, variables: list[Any]) -> None:
+        if self._watch.in_script and _is_tracing_a_loop():
+            raise _UpdateInLoop
+        self._variables.trained(variables)
+        inner = getattr(optimizer, "inner_optimizer", optimizer)
+        if id(optimizer) not in self._applied:
+            self._applied[id(optimizer)] = _Applied(inner)
+        applied = self._applied[id(optimizer)]
+        applied.calls.assign_add(1)
+        applied.rate.assign(tf.cast(inner.learning_rate, "float64"))
+        if self._watch.wants_gradients:
+            for variable, gradient in zip(variables, gradients, strict=True):
+                if gradient is not None:
+                    dense = tf.convert_to_tensor(gradient)
+                    scale = optimizer.scale_loss(tf.ones((), "float32"))
+                    applied.add_gradient(_native(variable), dense / tf.cast(scale, dense.dtype))
+
+
+def _native(variable: Any) -> Any:
+    return variable._value if isinstance(variable, keras.Variable) else variable
+
+
+def _settings(applied: _Applied) -> dict[str, Any]:
+    options = applied.optimizer.get_config() | {"learning_rate": float(applied.rate), "name": None}
+    return settings_of(type(applied.optimizer).__name__, options)
+
+
+def _is_tracing_a_loop() -> bool:
+    graph = tf.compat.v1.get_default_graph()
+    while graph is not None:
+        if "WhileBody" in type(graph).__name__ or getattr(graph, "name", "").startswith("Dataset_"):
+            return True
+        graph = getattr(graph, "outer_graph", None)
+    return False

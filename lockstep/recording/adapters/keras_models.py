@@ -1,0 +1,80 @@
+"""Keeping track of a Keras script's variables, and naming them."""
+
+from collections.abc import Callable
+from typing import Any
+
+import keras
+
+from lockstep.recording.values import Use
+
+
+class Variables:
+    """Every layer's weights, and the plain TensorFlow variables that an optimizer is given."""
+
+    def __init__(self) -> None:
+        self._weights: dict[str, Any] = {}
+        self._layers: dict[str, Any] = {}
+        self._plain: dict[str, Any] = {}
+        self._trained: dict[int, Any] = {}
+        self._called: dict[int, int] = {}
+        self._tracked: dict[str, Any] = {}
+        self._names_at_first_step: list[str] = []
+
+    def added(self, layer: Any, weight: Any) -> str:
+        name = _unique(weight.path, self._weights)
+        self._weights[name], self._layers[name] = weight, layer
+        return name
+
+    def made(self, original: Callable[..., Any], *arguments: Any, **named: Any) -> Any:
+        variable = original(*arguments, **named)
+        is_new = variable is not next(reversed(self._plain.values()), None)  # the calls nest
+        if is_new and variable.trainable:
+            self._plain[_unique(named.get("name") or "variable", self._plain)] = variable
+        return variable
+
+    def called(self, layer: Any) -> None:
+        self._called.setdefault(id(layer), len(self._called))
+
+    def trained(self, variables: list[Any]) -> None:
+        self._trained |= {id(variable): variable for variable in variables}
+
+    def known(self) -> dict[str, Any]:
+        """All that have values by now, whether or not they will be trained."""
+        weights = {k: weight for k, weight in self._weights.items() if weight._value is not None}
+        inside = {id(weight._value) for weight in weights.values()}
+        return {k: v for k, v in self._plain.items() if id(v) not in inside} | weights
+
+    def tracked(self) -> dict[str, Any]:
+        """Those of the first step. A model that is built anew takes the old one's place."""
+        known = self.known()
+        current = {k: v for k, v in known.items() if k in self._weights or id(v) in self._trained}
+        if not self._tracked:
+            self._tracked, self._names_at_first_step = current, list(current)
+        new = {k: v for k, v in current.items() if k not in self._names_at_first_step}
+        held = set(map(id, self._tracked.values()))
+        if any(id(v) in self._trained and id(v) not in held for v in new.values()):
+            latest = list(new.values())[-len(self._tracked) :]
+            if [v.shape for v in latest] != [v.shape for v in self._tracked.values()]:
+                return self._tracked | new
+            self._tracked = dict(zip(self._tracked, latest, strict=True))
+            self._names_at_first_step = list(current)
+        return self._tracked
+
+    def uses(self) -> dict[str, Use]:
+        """A weight of a layer that no forward pass has called belongs to a bystander."""
+        uses = {}
+        for place, (name, variable) in enumerate(self._tracked.items()):
+            layer = self._layers.get(name)
+            uses[name] = Use(
+                layer=name.rpartition("/")[0] + name.partition("#")[2] if layer else name,
+                role=variable.name if isinstance(variable, keras.Variable) else name,
+                order=self._called.get(id(layer), len(self._called)) + place / len(self._tracked),
+                classes=[kind.__name__ for kind in type(layer).__mro__],
+                in_trained_model=id(layer) in self._called or id(variable) in self._trained,
+            )
+        return uses
+
+
+def _unique(name: str, taken: dict[str, Any]) -> str:
+    names = (f"{name}#{number}" if number > 1 else name for number in range(1, len(taken) + 2))
+    return next(own for own in names if own not in taken)

@@ -1,0 +1,255 @@
+"""PyTorch, and what is built on its optimizers: Hugging Face's Trainer and Lightning.
+
+A step is all that happens from one training forward pass to the first one after an update. So it
+holds every micro-batch, each optimizer that steps, and whatever the script then does to the
+weights. The hook on forward passes removes itself when it fires, so compiled code never has it.
+"""
+
+import inspect
+from collections.abc import Callable, Mapping
+from functools import wraps
+from typing import Any
+
+import torch
+from torch import nn
+from torch.nn.modules.module import register_module_forward_pre_hook
+from torch.optim.optimizer import (
+    Optimizer,
+    register_optimizer_step_post_hook,
+    register_optimizer_step_pre_hook,
+)
+from torch.utils._pytree import tree_leaves
+
+from lockstep.recording.adapters.torch_models import Models
+from lockstep.recording.patching import Depth, wrap
+from lockstep.recording.recorder import Step
+from lockstep.recording.tensors import overwrite, snapshot, to_array
+from lockstep.recording.values import Settings
+from lockstep.recording.watch import Watch, settings_of
+from lockstep_spec import Array
+
+Call = Callable[..., Any]
+
+
+class Adapter:
+    def __init__(self, watch: Watch) -> None:
+        self._watch = watch
+        self._models: Models | None = None
+        self._optimized: list[torch.Tensor] = []
+        self._has_new_parameters = False
+        self._disarm: Callable[[], None] | None = None
+        self._stepping, self._in_backward = 0, Depth()
+        self._called: dict[int, int] = {}
+        self._stop_noting: Callable[[], None] | None = None
+        self._forget_step()
+
+        watch.wrap(Optimizer, "add_param_group", self._add_group)
+        watch.wrap(Optimizer, "__init__", self._new_optimizer)
+        watch.wrap(torch.autograd, "backward", torch.compiler.disable(self._backward))
+        watch.wrap(torch.amp.GradScaler, "scale", torch.compiler.disable(self._scale))
+        watch.wrap(torch.amp.GradScaler, "step", torch.compiler.disable(self._scaled_step))
+        watch.wrap(torch, "compile", self._compile)
+        watch.wrap(nn.Module, "load_state_dict", self._replace_weights)
+        watch.wrap(nn.Module, "_apply", self._replace_weights)  # such as .half()
+        for handle in (
+            register_optimizer_step_pre_hook(torch.compiler.disable(self._before_update)),
+            register_optimizer_step_post_hook(torch.compiler.disable(self._after_update)),
+        ):
+            watch.until_the_end(handle.remove)
+        watch.until_the_end(self._stop_waiting)
+
+    def end_step(self) -> None:
+        """What the script did to its weights after it had stopped training is left out."""
+        if self._stepped and self._models:
+            self._report(self._before_evaluation or self._models.tensors)
+
+    def _forget_step(self) -> None:
+        self._losses: list[tuple[Any, float] | None] = []
+        """Each with its scale. None for a backward pass that began at no loss."""
+        self._loss_scale = 1.0
+        self._stepped: dict[Optimizer, list[Settings]] = {}
+        self._gradients: dict[int, Array] = {}
+        self._before_evaluation: dict[str, Any] | None = None
+
+    def _add_group(self, original: Call, optimizer: Optimizer, group: dict[str, Any]) -> None:
+        original(optimizer, group)
+        known = set(map(id, self._optimized))
+        self._optimized += [p for p in optimizer.param_groups[-1]["params"] if id(p) not in known]
+        self._has_new_parameters = True
+        self._wait_for_forward()
+
+    def _new_optimizer(self, original: Call, *arguments: Any, **keywords: Any) -> None:
+        original(*arguments, **keywords)
+        self._begin()  # in case no module is ever called
+
+    def _begin(self) -> None:
+        """Until the first gradient is taken, the script may still be setting its model up."""
+        watch = self._watch
+        if watch.needs_start and not (watch.backward_passes or watch.steps):
+            self._models = None
+            watch.begin(self._found_models().tensors)
+
+    def _found_models(self) -> Models:
+        if self._models is None:
+            self._models = Models(self._optimized, whole=self._watch.needs_start)
+        elif self._has_new_parameters:
+            self._models.resume(self._optimized)
+        self._has_new_parameters = False
+        return self._models
+
+    def _replace_weights(self, original: Call, *arguments: Any, **keywords: Any) -> Any:
+        self._leave_training()
+        if self._optimized:
+            self._wait_for_forward()
+        return original(*arguments, **keywords)
+
+    def _wait_for_forward(self) -> None:
+        self._disarm = self._disarm or wrap(nn.Module, "__call__", self._forward)
+
+    def _stop_waiting(self) -> None:
+        if self._disarm:
+            self._disarm()
+            self._disarm = None
+
+    def _forward(self, original: Call, module: nn.Module, /, *inputs: Any, **named: Any) -> Any:
+        if not torch.compiler.is_compiling():
+            self._enter_model([inputs, named])
+        return original(module, *inputs, **named)
+
+    def _compile(self, original: Call, model: Any = None, **options: Any) -> Any:
+        """No hook fires inside a compiled function, so entering it counts as a forward pass."""
+        if model is None:
+            return lambda function: self._compile(original, function, **options)
+        compiled = original(model, **options | ({} if self._watch.compiles else {"disable": True}))
+        if not inspect.isfunction(compiled):
+            return compiled
+
+        @wraps(compiled)
+        def entered(*inputs: Any, **named: Any) -> Any:
+            if not torch.compiler.is_compiling() and self._disarm and not self._stepping:
+                self._enter_model([inputs, named])
+            return compiled(*inputs, **named)
+
+        return entered
+
+    def _enter_model(self, inputs: list[Any]) -> None:
+        if not torch.is_grad_enabled():
+            self._leave_training()
+            return
+        self._stop_waiting()
+        self._close_step()
+        self._begin()
+        shapes = [list(leaf.shape) for leaf in tree_leaves(inputs) if torch.is_tensor(leaf)]
+        self._watch.note_batch(shapes)
+        if self._watch.surveys and not (self._watch.steps or self._stop_noting):
+            self._stop_noting = register_module_forward_pre_hook(self._note_call).remove
+            self._watch.until_the_end(self._stop_noting)
+
+    def _note_call(self, module: nn.Module, inputs: Any) -> None:
+        if not torch.compiler.is_compiling():
+            self._called.setdefault(id(module), len(self._called))
+
+    def _leave_training(self) -> None:
+        """The script evaluates or loads. If it trains no further, its last step ended here."""
+        if (
+            not (self._stepped and self._models and self._watch.in_script)
+            or self._before_evaluation
+        ):
+            return
+        if self._watch.steps + 1 == self._watch.last_step:
+            self.end_step()
+        else:
+            self._before_evaluation = {
+                name: tensor.detach().clone().requires_grad_(tensor.requires_grad)
+                for name, tensor in self._models.tensors.items()
+            }
+
+    def _scale(self, original: Call, scaler: Any, outputs: Any) -> Any:
+        scaled = original(scaler, outputs)
+        self._loss_scale = scaler.get_scale()
+        return scaled
+
+    def _backward(
+        self, original: Call, tensors: Any, grad_tensors: Any = None, *more: Any, **named: Any
+    ) -> None:
+        with self._in_backward.entered() as outermost:  # checkpointing goes back again inside
+            if outermost:
+                self._close_step()
+                self._watch.backward_passes += 1
+                loss = sum(leaf.detach().sum() for leaf in tree_leaves(tensors))
+                self._losses.append((loss, self._loss_scale) if grad_tensors is None else None)
+            original(tensors, grad_tensors, *more, **named)
+
+    def _scaled_step(
+        self, original: Call, scaler: Any, optimizer: Any, *more: Any, **named: Any
+    ) -> Any:
+        """An update that an overflow cancels still uses up its batch, so it counts as a step."""
+        result = original(scaler, optimizer, *more, **named)
+        if not self._stepped:
+            self._stepped[optimizer] = []
+            self._wait_for_forward()
+        return result
+
+    def _before_update(self, optimizer: Optimizer, arguments: Any, keywords: Any) -> None:
+        if not self._stepping and optimizer in self._stepped:
+            self._close_step()
+        self._stepping += 1  # one optimizer may be built around another
+        if self._watch.needs_start and not (self._watch.steps or self._stepped):
+            made_late = self._found_models().tensors.items()
+            self._watch.note_start({k: v for k, v in made_late if k not in self._watch.start})
+
+    def _after_update(self, optimizer: Optimizer, arguments: Any, keywords: Any) -> None:
+        self._stepping -= 1
+        if self._stepping:
+            return
+        groups, wanted = optimizer.param_groups, self._watch.wants_gradients
+        self._stepped[optimizer] = [settings_of(type(optimizer).__name__, g) for g in groups]
+        for tensor in (tensor for group in groups if wanted for tensor in group["params"]):
+            if tensor.grad is not None and not tensor.is_complex():
+                self._gradients[id(tensor)] = to_array(snapshot(tensor.grad))
+        self._wait_for_forward()
+        if not self._found_models().roots:  # no forward pass will show where the step ends
+            self._close_if_all_stepped()
+
+    def _close_if_all_stepped(self) -> None:
+        groups = (group for optimizer in self._stepped for group in optimizer.param_groups)
+        stepped = {id(tensor) for group in groups for tensor in group["params"]}
+        if all(id(tensor) in stepped for tensor in self._optimized):
+            self._close_step()
+
+    def _close_step(self) -> None:
+        if self._stepped:
+            tensors = self._found_models().tensors
+            overwrite(tensors, self._report(tensors))
+
+    def _report(self, tensors: dict[str, Any]) -> Mapping[str, Array]:
+        watch, models = self._watch, self._models or self._found_models()
+        if not watch.steps:
+            watch.uses = models.uses(self._called)
+            watch.repeat_batch(len(self._losses) * _workers())
+        if self._stop_noting:
+            self._stop_noting()
+        names = {id(slot.parameter): name for name, slot in models.slots.items()}
+        gradients = {names[key]: own for key, own in self._gradients.items() if key in names}
+        settings = [group for groups in self._stepped.values() for group in groups]
+        step = Step(self._loss() if watch.in_script else None, tensors, gradients, settings)
+        self._forget_step()
+        return watch.report("torch", step)
+
+    def _loss(self) -> torch.Tensor | None:
+        """Summed over micro-batches and averaged over workers, as the gradient is."""
+        parts = [part for part in self._losses if part]
+        if not parts or len(parts) < len(self._losses):
+            return None
+        total = torch.stack([loss.cpu().double() / scale for loss, scale in parts]).sum()
+        if _workers() == 1:
+            return total
+        totals = [total] * _workers()
+        torch.distributed.all_gather_object(totals, total)
+        return torch.stack(totals).mean()
+
+
+def _workers() -> int:
+    distributed = torch.distributed
+    is_up = distributed.is_available() and distributed.is_initialized()
+    return distributed.get_world_size() if is_up else 1

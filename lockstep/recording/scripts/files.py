@@ -1,0 +1,213 @@
+"""Sending Python's own file functions through the overlay."""
+
+import builtins
+import errno
+import io
+import os
+import shutil
+from collections.abc import Callable, Iterator
+from functools import cache, partial
+from pathlib import Path
+from typing import Any, Self
+
+from lockstep.recording.patching import wrap
+from lockstep.recording.scripts.overlay import Overlay
+
+Call = Callable[..., Any]
+Handler = Callable[..., Any]
+"""Takes the overlay, the original function, and its arguments."""
+
+_overlay: Overlay | None = None
+
+
+def protect(overlay: Overlay) -> None:
+    global _overlay
+    _overlay = overlay
+
+
+def redirect(owner: Any, name: str, handler: Handler) -> None:
+    """Until `protect` is called, and inside the overlay's own work, the function is as it was."""
+
+    def around(original: Call, *arguments: Any, **named: Any) -> Any:
+        by_descriptor = any(key.endswith("dir_fd") and named[key] is not None for key in named)
+        if _overlay is None or by_descriptor:
+            return original(*arguments, **named)
+        with _overlay.busy() as is_the_scripts_call:
+            call = partial(original, *arguments, **named)
+            if is_the_scripts_call:
+                call = handler(_overlay, original, *arguments, **named)
+        return call()
+
+    if hasattr(owner, name):
+        wrap(owner, name, around)
+
+
+def local_path(value: object) -> str | None:
+    """None for an open file, a descriptor or an address."""
+    if not isinstance(value, str | bytes | os.PathLike):
+        return None
+    path = os.fsdecode(value).removeprefix("file://")
+    return None if "://" in path or not path else path
+
+
+def moved(how: str, place: int = 0, keyword: str = "path", **options: bool) -> Handler:
+    """The handler that passes one argument through the overlay's method `how`."""
+
+    def handler(overlay: Overlay, original: Call, *arguments: Any, **named: Any) -> Call:
+        def in_overlay(value: Any) -> Any:
+            if (path := local_path(value)) is None:
+                return value
+            own = getattr(overlay, how)(
+                path, **{"follow": named.get("follow_symlinks", True)} | options
+            )
+            return value if own == path else os.fsencode(own) if isinstance(value, bytes) else own
+
+        changed = [in_overlay(v) if i == place else v for i, v in enumerate(arguments)]
+        named |= {keyword: in_overlay(named[keyword])} if keyword in named else {}
+        return partial(original, *changed, **named)
+
+    return handler
+
+
+def by_mode(place: int, keyword: str) -> Handler:
+    """For a function whose path is followed by a mode such as "w"."""
+
+    def handler(overlay: Overlay, original: Call, *arguments: Any, **named: Any) -> Call:
+        mode = str(next(iter(arguments[place + 1 :]), named.get("mode", "r")))
+        changes = any(sign in mode for sign in "ax+-")
+        how = (
+            "to_write" if "w" in mode and "-" not in mode else "to_change" if changes else "to_read"
+        )
+        if named.get("opener"):  # that will call os.open
+            return partial(original, *arguments, **named)
+        return moved(how, place, keyword)(overlay, original, *arguments, **named)
+
+    return handler
+
+
+def _open(
+    overlay: Overlay, original: Call, path: Any, flags: int, *more: Any, **named: Any
+) -> Call:
+    changes = flags & (os.O_WRONLY | os.O_RDWR | os.O_CREAT)
+    how = "to_change" if changes else "to_read"
+    return moved(how)(overlay, original, path, flags, *more, **named)
+
+
+def _make(place: int, keyword: str) -> Handler:
+    """For a folder or a link, which must fail where the user has one."""
+    return moved("to_change", place, keyword, follow=False)
+
+
+def _link(overlay: Overlay, original: Call, src: Any, dst: Any, **named: Any) -> Call:
+    ends = (overlay.to_change(os.fsdecode(end), follow=False) for end in (src, dst))
+    return partial(original, *ends, **named)
+
+
+def _remove(overlay: Overlay, original: Call, path: Any, *more: Any, **named: Any) -> Call:
+    """A stand-in is removed in the file's place, so that the function fails just as it would."""
+    path = os.fsdecode(path)
+    old, own = Path(overlay.to_read(path, follow=False)), Path(overlay.to_write(path, follow=False))
+    if not os.path.lexists(own) and os.path.lexists(old):
+        own.mkdir() if old.is_dir() and not old.is_symlink() else own.touch()
+    if original.__name__ != "rmtree":
+        _require_empty(overlay, path)
+    original(own, *more, **named)
+    overlay.hide(path)
+    return lambda: None
+
+
+def _rename(overlay: Overlay, original: Call, src: Any, dst: Any, **named: Any) -> Call:
+    source, target = os.fsdecode(src), os.fsdecode(dst)
+    _require_empty(overlay, target)
+    original(overlay.to_fill(source, follow=False), overlay.to_write(target, follow=False))
+    overlay.hide(source)
+    overlay.hide(target)
+    return lambda: None
+
+
+def _require_empty(overlay: Overlay, path: str) -> None:
+    place = Path(overlay.to_read(path, follow=False))
+    if place.is_dir() and not place.is_symlink() and overlay.names_in(path):
+        raise OSError(errno.ENOTEMPTY, os.strerror(errno.ENOTEMPTY), path)
+
+
+def _change_folder(overlay: Overlay, original: Call, path: Any) -> Call:
+    is_the_users = local_path(path) is None or Path(os.fsdecode(path)).is_dir()
+    return partial(original, path) if is_the_users else moved("to_read")(overlay, original, path)
+
+
+def _list(overlay: Overlay, original: Call, path: Any = ".") -> Call:
+    if (folder := local_path(path)) is None or not overlay.has_changed(folder):
+        return partial(original, path)
+    names = overlay.names_in(folder)
+    own = list(map(os.fsencode, names)) if isinstance(path, bytes) else names
+    return lambda: own if original.__name__ == "listdir" else _Entries(os.fspath(path), own)
+
+
+class _Entry:
+    """As `os.DirEntry`, which cannot be made."""
+
+    def __init__(self, folder: Any, name: Any) -> None:
+        self.name, self.path = name, os.path.join(folder, name)  # noqa: PTH118 (it may be bytes)
+        self._path = Path(os.fsdecode(self.path))
+
+    def __fspath__(self) -> Any:
+        return self.path
+
+    def stat(self, *, follow_symlinks: bool = True) -> os.stat_result:
+        return self._path.stat(follow_symlinks=follow_symlinks)
+
+    def is_symlink(self) -> bool:
+        return self._path.is_symlink()
+
+    def is_junction(self) -> bool:
+        return False
+
+    def is_dir(self, *, follow_symlinks: bool = True) -> bool:
+        return self._path.is_dir() and (follow_symlinks or not self.is_symlink())
+
+    def is_file(self, *, follow_symlinks: bool = True) -> bool:
+        return self._path.is_file() and (follow_symlinks or not self.is_symlink())
+
+
+class _Entries(Iterator[_Entry]):
+    """As what `os.scandir` returns."""
+
+    def __init__(self, folder: Any, names: list[Any]) -> None:
+        self._entries = (_Entry(folder, name) for name in names)
+
+    def __next__(self) -> _Entry:
+        return next(self._entries)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._entries.close()
+
+
+@cache
+def redirect_python() -> None:
+    """Before any library is imported, since it may keep these functions under its own names."""
+    for owner in builtins, io:
+        redirect(owner, "open", by_mode(0, "file"))
+    handlers: dict[str, Handler] = {
+        "stat access statvfs listxattr getxattr": moved("to_read"),
+        "lstat readlink": moved("to_read", follow=False),
+        "chmod chown utime truncate setxattr": moved("to_change"),
+        "mkdir": _make(0, "path"),
+        "symlink": _make(1, "dst"),
+        "link": _link,
+        "open": _open,
+        "remove unlink rmdir": _remove,
+        "rename replace": _rename,
+        "listdir scandir": _list,
+        "chdir": _change_folder,
+    }
+    for names, handler in handlers.items():
+        for name in names.split():
+            redirect(os, name, handler)
+    redirect(shutil, "rmtree", _remove)

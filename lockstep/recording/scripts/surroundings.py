@@ -1,0 +1,70 @@
+"""What a script finds around it: equal seeds, no trackers, and files that it cannot spoil."""
+
+import getpass
+import os
+import random
+import sys
+import tempfile
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lockstep.recording.patching import when_imported, wrap
+from lockstep.recording.scripts import files, saves
+from lockstep.recording.scripts.overlay import Overlay
+
+SEED = 0
+ENVIRONMENT = {
+    "PYTHONHASHSEED": str(SEED),  # or a set of words has another order in each process
+    "MPLBACKEND": "Agg",  # a plot's window would wait to be closed
+    "WANDB_MODE": "disabled",
+    "SWANLAB_MODE": "disabled",
+    "NEPTUNE_MODE": "debug",
+    "COMET_START_ONLINE": "0",
+    "COMET_AUTO_LOG_DISABLE": "1",
+    "CLEARML_OFFLINE_MODE": "1",
+    "DISABLE_MLFLOW_INTEGRATION": "TRUE",
+}
+CACHE_VARIABLES = (
+    *("XDG_CACHE_HOME", "HF_HOME", "HF_HUB_CACHE", "HF_DATASETS_CACHE", "TORCH_HOME", "KERAS_HOME"),
+    *("TFDS_DATA_DIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "JAX_COMPILATION_CACHE_DIR"),
+)
+CACHES_AT_HOME = ".cache", ".keras", ".triton", "tensorflow_datasets", "scikit_learn_data"
+DEVICES = "/dev", "/proc", "/sys"
+
+
+def prepare() -> None:
+    """What must be in place before the script's libraries are imported."""
+    files.redirect_python()
+    saves.redirect_frameworks()
+    # Where PyTorch would put it, had the script not been given a temporary folder of its own.
+    compiled = Path(tempfile.gettempdir(), f"torchinductor_{getpass.getuser()}")
+    os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(compiled))
+
+
+def enter(overlay: Path, temporary: Path, ours: Iterable[Path]) -> None:
+    """For the rest of this process's life. `ours` are the folders that Lockstep writes to."""
+    temporary.mkdir(parents=True, exist_ok=True)
+    tempfile.tempdir = str(temporary)
+    os.environ["MLFLOW_TRACKING_URI"] = f"sqlite:///{temporary / 'mlflow.db'}"
+    caches = [Path(os.environ[name]) for name in CACHE_VARIABLES if os.environ.get(name)]
+    caches += [Path.home() / name for name in CACHES_AT_HOME]
+    caches = [cache for cache in caches if not Path.cwd().is_relative_to(cache.resolve())]
+    files.protect(Overlay(overlay, [*ours, temporary, *caches, *map(Path, DEVICES)]))
+    _seed()
+
+
+def _seed() -> None:
+    random.seed(SEED)
+    np.random.seed(SEED)  # noqa: NPY002 (scripts use it)
+    unseeded = np.random.SeedSequence(SEED)
+
+    def seeded(original: Callable[..., Any], seed: Any = None) -> Any:
+        return original(unseeded.spawn(1)[0] if seed is None else seed)
+
+    wrap(np.random, "default_rng", seeded)
+    when_imported(["torch"], lambda: sys.modules["torch"].manual_seed(SEED))
+    # Keras draws its seeds from Python's generator.
+    when_imported(["tensorflow"], lambda: sys.modules["tensorflow"].random.set_seed(SEED))

@@ -1,0 +1,172 @@
+"""A script as the user names it, and the request that runs it once."""
+
+import multiprocessing
+import os
+import re
+import runpy
+import shlex
+import signal
+import sys
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NoReturn
+
+from lockstep.recording.recorder import Plan, Recorder
+from lockstep.recording.scripts import surroundings
+from lockstep.recording.scripts.follower import Follower
+from lockstep.recording.values import Recording
+from lockstep.running import devices, preloading
+from lockstep.running.observations import peak_bytes, version_of, warnings_given
+from lockstep.running.requests import Worker
+from lockstep.running.targets import InMemory
+from lockstep.running.wire import Answer, Spent
+from lockstep.running.worker import ANSWERED, failure
+from lockstep_spec import InputError
+
+ANSWERED_STATUS = 86  # of a run that has sent its answer. A script would hardly exit with it.
+INTERPRETER = re.compile(r"python[\d.]*(\.exe)?")
+LAUNCHERS = "torchrun", "accelerate", "deepspeed"
+
+
+@dataclass(frozen=True)
+class Script:
+    """A file, or with `is_module` what `python -m` takes, and its arguments."""
+
+    name: str
+    arguments: list[str]
+    is_module: bool = False
+
+    @classmethod
+    def of(cls, line: str) -> "Script":
+        try:
+            words = [line] if os.path.isfile(line) else shlex.split(line, posix=os.name == "posix")  # noqa: PTH113 (a line may be too long for a path)
+        except ValueError as error:
+            raise InputError(
+                f"Cannot split {line!r} into a script and its arguments: {error}."
+            ) from None
+        match words[1:] if words and INTERPRETER.fullmatch(words[0]) else words:
+            case ["-m", module, *arguments]:
+                return cls(module, arguments, is_module=True)
+            case [first, *arguments] if Path(first).expanduser().suffix == ".ipynb":
+                raise InputError(f"{first} is a notebook. Export it as a script first.")
+            case [first, *_] if INTERPRETER.fullmatch(Path(first).name):
+                raise InputError(
+                    f"Leave {first} out of the script's line, and give it with --python."
+                )
+            case [first, *arguments] if Path(first).expanduser().is_file():
+                return cls(str(Path(first).expanduser()), arguments)
+            case [first, *_] if first in LAUNCHERS:
+                raise InputError(
+                    f"Lockstep starts no {first}. Record the run under your own launcher, as in "
+                    "`torchrun --nproc-per-node 2 -m lockstep record train.py -o DIR`, and give "
+                    "DIR."
+                )
+            case [first, *_]:
+                raise InputError(f"Cannot read {first}: no such script or recording.")
+        raise InputError('A side is a script with its arguments, such as "train.py --lr 0.1".')
+
+    @property
+    def folder(self) -> Path:
+        """Where Python would look first for the script's imports."""
+        return Path.cwd() if self.is_module else Path(self.name).resolve().parent
+
+    def run(self) -> None:
+        sys.argv = [self.name, *self.arguments]
+        if self.is_module:
+            runpy.run_module(self.name, run_name="__main__", alter_sys=True)
+        else:
+            runpy.run_path(str(Path(self.name).absolute()), run_name="__main__")
+
+
+@dataclass(frozen=True)
+class Preload:
+    """Import a script's libraries ahead of its first run."""
+
+    script: Script | InMemory
+
+    def perform(self, worker: Worker) -> None:
+        devices.prepare_for_users_code()
+        surroundings.prepare()
+        if isinstance(self.script, Script):
+            preloading.preload(self.script.name, self.script.is_module, self.script.folder)
+
+
+@dataclass(frozen=True)
+class RunScript:
+    """Stream a script's steps. Each run has its own process, which ends with its last step."""
+
+    script: Script | InMemory
+    plan: Plan
+    device: str
+    overlay: str
+    temporary: str
+    ours: list[str]
+    """The folders that the plan writes to."""
+
+    def perform(self, worker: Worker) -> Recording:
+        Preload(self.script).perform(worker)
+        preloading.preload_frameworks(notes := Path(self.temporary).with_name("imported"))
+        worker.send(None)  # the imports do not count against the first step's time
+        os.ftruncate(2, os.lseek(2, 0, os.SEEK_SET))  # an error shows this run's output alone
+        if not preloading.can_fork():
+            worker.send(Spent())
+            self._run(worker)
+        if (child := os.fork()) == 0:
+            preloading.note_frameworks(notes)
+            self._run(worker)
+        if (status := os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])) == ANSWERED_STATUS:
+            return ANSWERED
+        if status < 0:  # the harness reports a worker's end, with its last output
+            signal.signal(-status, signal.SIG_DFL) if -status != signal.SIGKILL else None
+            signal.raise_signal(-status)
+        os._exit(status)
+
+    def _run(self, worker: Worker) -> NoReturn:
+        """The process exits where the script stands, so no handler of the script can go on."""
+        recorder = Recorder(self.plan, worker.send)
+
+        def end(outcome: Recording | BaseException) -> NoReturn:
+            try:
+                if isinstance(outcome, BaseException):
+                    raise outcome
+                answer = Answer(self._completed(outcome, follower, given))
+            except BaseException as error:
+                recorder.finish()  # the steps before an exception are evidence too
+                answer = failure(error)
+            for child in multiprocessing.active_children():
+                child.kill()
+            worker.send(answer)
+            os._exit(ANSWERED_STATUS)
+
+        try:
+            follower = Follower(recorder, end)
+            surroundings.enter(Path(self.overlay), Path(self.temporary), map(Path, self.ours))
+            with warnings_given() as given, follower.watch.watching():
+                self._execute()
+                follower.script_ended()
+        except BaseException as error:
+            with suppress(Exception):
+                follower.watch.end_step()  # its last update may be all that was asked for
+            end(error)
+
+    def _execute(self) -> None:
+        try:
+            if isinstance(self.script, Script):
+                self.script.run()
+            else:
+                sys.argv = sys.argv[:1]
+                self.script.load()()
+        except SystemExit as stop:
+            if stop.code:
+                raise
+
+    def _completed(self, seen: Recording, follower: Follower, warnings: list[str]) -> Recording:
+        remedy = "A script chooses its own device: give it the argument that does so."
+        return replace(
+            seen,
+            device=devices.confirmed_device(self.device, seen.device, remedy),
+            version=version_of(follower.watch.framework or "numpy"),
+            warnings=warnings,
+            peak_bytes=peak_bytes(),
+        )

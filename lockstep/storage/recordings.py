@@ -1,0 +1,190 @@
+"""A recording's folder: all that `diff` needs of one side, in JSON and raw numbers."""
+
+import shutil
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from pathlib import Path
+from secrets import token_hex
+from typing import Any
+
+import numpy as np
+
+from lockstep.recording.formats import DTYPES
+from lockstep.recording.links import Pairing
+from lockstep.recording.pins import Pins, stored_in
+from lockstep.recording.recorder import Plan, Recorder, Step, drain
+from lockstep.recording.values import Budget, Opening, Quantity, Recording, Use
+from lockstep.running.side import kept
+from lockstep.storage.files import PathLike, read_stored, write_stored
+from lockstep_spec import Array, InputError
+
+FORMAT, VERSION = "lockstep-recording", 1
+INDEX, START, TABLES = "recording.json", "start.bin", "tables.npz"
+FILES = START, "values.bin", "gradients.bin", TABLES
+BLOCK_BYTES = 1 << 24
+
+
+@dataclass(frozen=True, eq=False)
+class Stored:
+    """A subject that takes its steps from the disk."""
+
+    folder: Path
+    run: Recording
+    """Its table holds only the losses."""
+    opening: Opening
+    asked_steps: int
+    """The `--steps` that it was recorded with. A script that ended sooner has fewer."""
+    budgets: dict[str, Budget]
+    """None were measured under a launcher, where a script can run only once."""
+    pairing: Pairing | None = None
+
+    @property
+    def values(self) -> Pins:
+        return stored_in(self.folder, self.run.tensors)[0]
+
+    def record(self, plan: Plan) -> Recording:
+        plan = replace(plan, pairing=self.pairing)
+        seen = kept(plan, partial(self._stream, plan))
+        own = self.run
+        return replace(
+            seen, device=own.device, dtype=own.dtype, version=own.version, warnings=own.warnings
+        )
+
+    def _stream(self, plan: Plan, on_rows: Any) -> Recording:
+        recorder = Recorder(plan, lambda rows: isinstance(rows, Recording) or on_rows(rows))
+        recorder.opening = self.opening
+        recorder.describe(self.values.read(1), self.run.tensors)
+        return drain(recorder, self._steps())
+
+    def _steps(self) -> Iterator[Step]:
+        values, gradients = stored_in(self.folder, self.run.tensors)
+        for number, loss in enumerate(self.run.losses, start=1):
+            seen = {k: v for k, v in gradients.read(number).items() if not np.isnan(v).all()}
+            shown = loss if self.run.shows_loss else None
+            yield Step(shown, values.read(number), seen, self.run.optimizers[number - 1])
+
+
+def is_recording(path: PathLike) -> bool:
+    return Path(path, INDEX).is_file()
+
+
+@contextmanager
+def drafting(output: PathLike) -> Iterator[Path]:
+    """A folder that takes the place of `output` only if the block ends well."""
+    target = Path(output).resolve()
+    draft, old = (target.with_name(f".{target.name}.{token_hex(4)}.tmp") for _ in range(2))
+    try:
+        _require_replaceable(target, output)
+        draft.mkdir(parents=True)
+        try:
+            yield draft
+            _require_replaceable(target, output)
+            if target.exists():
+                shutil.copymode(target, draft)
+                target.rename(old)
+            draft.rename(target)
+        finally:
+            for folder in draft, *[old] * target.exists():
+                shutil.rmtree(folder, ignore_errors=True)
+    except OSError as error:
+        raise InputError(f"Cannot write {output}: {error.strerror or error}.") from error
+
+
+def _require_replaceable(target: Path, as_typed: PathLike) -> None:
+    names = {entry.name for entry in target.iterdir()} if target.exists() else set()
+    if names and not (INDEX in names and names <= {INDEX, *FILES}):
+        raise InputError(f"{as_typed} holds files that are no recording's: choose another folder.")
+
+
+def complete(
+    draft: Path,
+    script: str,
+    run: Recording,
+    opening: Opening,
+    asked_steps: int,
+    budgets: dict[str, Budget],
+) -> None:
+    """Add the rest to a folder that holds the run's values and gradients."""
+    started = [tensor for tensor in run.tensors if tensor.name in opening.start]
+    Pins(str(draft / START), started).append(opening.start)
+    tables: dict[str, Any] = {
+        f"{kind} {k}": v for kind, own in budgets.items() for k, v in own.tables.items()
+    }
+    np.savez(draft / TABLES, losses=run.losses, **tables)
+    content = {
+        "script": script,
+        "asked_steps": asked_steps,
+        "made_with": {"version": run.version, "device": run.device, "dtype": run.dtype},
+        "framework": opening.framework,
+        "batch_shape": opening.batch_shape,
+        "shows_loss": run.shows_loss,
+        "warnings": run.warnings,
+        "tensors": [asdict(tensor) | {"format": tensor.format.name} for tensor in run.tensors],
+        "started": [tensor.name for tensor in started],
+        "uses": {name: asdict(use) for name, use in opening.uses.items()},
+        "optimizers": run.optimizers,
+        "budgets": {
+            kind: {"format": own.format.name, "unjudged": own.unjudged, "doubt": own.doubt}
+            for kind, own in budgets.items()
+        },
+        "files": {name: _check_of(draft / name) for name in FILES},
+    }
+    write_stored(draft / INDEX, FORMAT, VERSION, content)
+
+
+def load(folder: Path) -> Stored:
+    if not is_recording(folder):
+        raise InputError(f"{folder} is a folder, but no recording: it has no {INDEX}.")
+    with read_stored(folder / INDEX, FORMAT, VERSION) as content:
+        for name in FILES:
+            _require_whole(folder / name, content["files"][name])
+        tensors = [
+            Quantity(**own | {"format": DTYPES[own["format"]]}) for own in content["tensors"]
+        ]
+        with np.load(folder / TABLES, allow_pickle=False) as file:
+            tables: dict[str, Array] = dict(file)
+        run = Recording(
+            tensors,
+            tables["losses"][:, None],
+            optimizers=content["optimizers"],
+            shows_loss=content["shows_loss"],
+            warnings=content["warnings"],
+            **content["made_with"],
+        )
+        start = Pins(
+            str(folder / START), [t for t in tensors if t.name in content["started"]]
+        ).read(1)
+        uses = {name: Use(**use) for name, use in content["uses"].items()}
+        opening = Opening(start, {}, uses, content["framework"], content["batch_shape"])
+        budgets = {
+            kind: Budget(
+                DTYPES[own["format"]],
+                {k.split()[1]: table for k, table in tables.items() if k.startswith(f"{kind} ")},
+                own["unjudged"],
+                own["doubt"],
+            )
+            for kind, own in content["budgets"].items()
+        }
+        return Stored(folder.resolve(), run, opening, int(content["asked_steps"]), budgets)
+
+
+def _check_of(path: Path) -> dict[str, int]:
+    crc = 0
+    with path.open("rb") as file:
+        while block := file.read(BLOCK_BYTES):
+            crc = zlib.crc32(block, crc)
+    return {"bytes": path.stat().st_size, "crc32": crc}
+
+
+def _require_whole(path: Path, expected: dict[str, int]) -> None:
+    size = path.stat().st_size if path.is_file() else 0
+    if size < expected["bytes"]:
+        raise ValueError(
+            f"{path.name} is cut short, at {size:,} of {expected['bytes']:,} bytes. Copy or record "
+            "it again"
+        )
+    if _check_of(path) != expected:
+        raise ValueError(f"{path.name} has changed since it was recorded. Copy or record it again")
