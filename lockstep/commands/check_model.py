@@ -44,11 +44,11 @@ def check_model(
                 steps = steps_to_judge(steps, saved_steps)
             recipe = options.recipe(recipe)
             standard = as_reference(Generator(side, problem, recipe), steps)
-            result, run = judge_model(candidate, standard, options.training.dtype)
+            result, runs = judge_model(candidate, standard, options.training.dtype)
     except WorkerError as error:
         return Result(Failure(), str(error), command=command)
     if save is not None:
-        for name, own in ("port", run), ("reference", standard.plain):
+        for name, own in runs.items():
             trace = Path(save, f"{name}.csv")
             save_model_run(trace, own, held_in([own]), problem, recipe, steps, [port])
     return replace(result, command=command)

@@ -76,7 +76,7 @@ def diff(
             if live:
                 together(side.preload for side in live.values())
             own, other = ((live | stored)[name] for name in SIDES)
-            result = judge_scripts(own, other, steps, launch.scratch)
+            result = judge_scripts(own, other, steps, launch.scratch.path())
     except WorkerError as error:
         result = Result(Failure(), str(error))
     return deliver(

@@ -4,15 +4,16 @@ import os
 import shutil
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 from lockstep.checking.measured.reference import WHOLE_STEPS, usable
-from lockstep.checking.measured.scripts import (
+from lockstep.checking.measured.script_reference import (
     as_reference,
     budgets_to_store,
-    settable,
-    start_file,
+    starting_at,
     survey,
 )
 from lockstep.commands.script_setting import (
@@ -25,7 +26,7 @@ from lockstep.commands.script_setting import (
 )
 from lockstep.recording.pins import stored_in
 from lockstep.recording.recorder import Plan
-from lockstep.recording.values import Budget, Opening, Recording
+from lockstep.recording.values import Budget, Recording
 from lockstep.reporting import deliver
 from lockstep.results import Recorded
 from lockstep.running.launcher import launching
@@ -33,7 +34,8 @@ from lockstep.running.subjects import LiveScript
 from lockstep.storage import recordings
 from lockstep.storage.files import PathLike
 
-Made = tuple[Recording, Opening, dict[str, Budget]]
+Made = tuple[Recording, Recording, dict[str, Budget]]
+"""The run, its survey, and its budgets."""
 
 
 def record(script: PathLike | Callable[[], object], output: PathLike, **options: Any) -> Recorded:
@@ -47,47 +49,35 @@ def record(script: PathLike | Callable[[], object], output: PathLike, **options:
     plan = Plan(steps, head=WHOLE_STEPS, updates=True)
     with launching(pythons, devices, time_limit(settings)) as launch:
         live = LiveScript(launch, "script", own, devices.get("script", settings.recipe().device))
+        run_once = _alone if rank is None else partial(_under_launcher, output=Path(output))
         if rank:  # the first worker gathers every tensor, for which the others must run along
-            run, _, budgets = _under_launcher(live, plan, Path(output))
+            run, first, budgets = run_once(live, plan)
         else:
             with recordings.drafting(output) as draft:
-                plan = replace(plan, store=str(draft))
-                run, opening, budgets = (
-                    _alone(live, plan)
-                    if rank is None
-                    else _under_launcher(live, plan, Path(output))
-                )
-                recordings.complete(draft, str(line_of(script)), run, opening, steps, budgets)
+                run, first, budgets = run_once(live, replace(plan, store=str(draft)))
+                recordings.complete(draft, str(line_of(script)), run, first, steps, budgets)
     stored = None if rank else os.fspath(output)
-    return deliver(
-        Recorded(stored, len(run), len(run.tensors), run.version, run.device, bool(budgets)), None
-    )
+    result = Recorded(stored, len(run), len(first.tensors), run.version, run.device, bool(budgets))
+    return deliver(result, None)
 
 
 def _alone(script: LiveScript, plan: Plan) -> Made:
     """With the tolerance, since the machine that compares may be unable to measure it."""
-    first = survey(script)
-    assert first.opening
     assert plan.store
-    start = first.opening.start
-    script = replace(
-        script, start=start_file(settable(first.tensors, start), start, script.launcher.scratch)
-    )
+    first = survey(script)
+    script = replace(starting_at(script, first.tensors, first.opening.start), parts=first.fused)
     run = usable(script.record(plan), "script")
-    reference = as_reference(script, run, plan.limit, first.opening)
-    return run, first.opening, budgets_to_store(reference, stored_in(plan.store, run.tensors)[0])
+    reference = as_reference(script, run, plan.limit, first)
+    return run, first, budgets_to_store(reference, stored_in(plan.store, first.tensors)[0])
 
 
 def _under_launcher(script: LiveScript, plan: Plan, output: Path) -> Made:
     """The workers meet only once, so one run must show everything."""
     job = "-".join(os.environ.get(name, "") for name in ("TORCHELASTIC_RUN_ID", "MASTER_PORT"))
-    shared = output.resolve().with_name(f".{output.resolve().name}.{job.replace(os.sep, '-')}.tmp")
+    shared = output.resolve().with_name(f".{output.resolve().name}.{quote(job, safe='')}.tmp")
     try:
-        run = usable(
-            replace(script, shared_overlay=shared).record(replace(plan, survey=True)), "script"
-        )
+        run = replace(script, shared_overlay=shared).record(replace(plan, survey=True))
     finally:
         if plan.store:
             shutil.rmtree(shared, ignore_errors=True)
-    assert run.opening
-    return run, run.opening, {}
+    return usable(run, "script"), run, {}

@@ -49,6 +49,10 @@ class Pairing:
     def by_name(cls, shapes: Shapes) -> "Pairing":
         return cls([Link(Part(name), Part(name)) for name in shapes], shapes, shapes)
 
+    def of_reference(self) -> "Pairing":
+        """For the reference's own runs, which leave out what the port lacks."""
+        return Pairing.by_name(self.reference_shapes)
+
     def reversed(self) -> "Pairing":
         links = [Link(link.port, link.reference) for link in self.links]
         return Pairing(links, self.port_shapes, self.reference_shapes)

@@ -2,14 +2,16 @@
 
 import sys
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
-from functools import wraps
-from importlib.machinery import ModuleSpec, PathFinder
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import partial, wraps
+from importlib.machinery import ModuleSpec
 from typing import Any
 
+Undo = Callable[[], None]
 
-def wrap(owner: Any, name: str, around: Callable[..., Any]) -> Callable[[], None]:
-    """Send each call through `around(original, *arguments)`. Returns what undoes that."""
+
+def wrap(owner: Any, name: str, around: Callable[..., Any]) -> Undo:
+    """Send each call through `around(original, *arguments)`."""
     original, is_own = getattr(owner, name), name in vars(owner)
 
     @wraps(original)
@@ -36,37 +38,48 @@ class Depth:
             self.inside = not outermost
 
 
-class _Waiter:
-    """Finds nothing itself, but hears of it when a module has been imported."""
+class _ImportHook:
+    """Finds nothing itself, but has a module's code run inside a block."""
 
-    def __init__(self, names: Collection[str], then: Callable[[], None]) -> None:
-        self.missing, self._then = set(names) - sys.modules.keys(), then
+    def __init__(self, name: str, block: Callable[[], AbstractContextManager[object]]) -> None:
+        self._name, self._block = name, block
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        if name not in self.missing:
+        if name != self._name:
             return None
         later = sys.meta_path[sys.meta_path.index(self) + 1 :]
-        finders: list[Any] = [finder for finder in later if isinstance(finder, _Waiter)]
-        spec = next(filter(None, (f.find_spec(name, path) for f in (*finders, PathFinder))), None)
+        spec = next(filter(None, (finder.find_spec(name, path, target) for finder in later)), None)
         if spec is None or spec.loader is None:
-            return None
+            return spec
         run = spec.loader.exec_module
 
-        def run_and_tell(module: Any) -> None:
-            run(module)
-            was_waiting = name in self.missing
-            self.missing.discard(name)
-            if was_waiting and not self.missing:
-                self._then()
+        def run_in_block(module: Any) -> None:
+            with self._block():
+                run(module)
 
-        spec.loader.exec_module = run_and_tell  # type: ignore[method-assign]
+        spec.loader.exec_module = run_in_block  # type: ignore[method-assign]
         return spec
 
 
-def when_imported(names: Collection[str], then: Callable[[], None]) -> Callable[[], None]:
-    """Call `then` once all these modules are there. Returns the function that stops waiting."""
-    waiter = _Waiter(names, then)
-    if not waiter.missing:
+def around_import(name: str, block: Callable[[], AbstractContextManager[object]]) -> Undo:
+    sys.meta_path.insert(0, hook := _ImportHook(name, block))
+    return partial(sys.meta_path.remove, hook)
+
+
+def when_imported(names: Collection[str], then: Callable[[], object]) -> Undo:
+    """Call `then` as soon as all these modules are there."""
+    missing, hooks = set(names) - sys.modules.keys(), ExitStack()
+
+    @contextmanager
+    def importing(name: str) -> Iterator[None]:
+        yield
+        if name in missing:
+            missing.remove(name)
+            if not missing:
+                then()
+
+    for name in missing:
+        hooks.callback(around_import(name, partial(importing, name)))
+    if not missing:
         then()
-    sys.meta_path.insert(0, waiter)
-    return lambda: sys.meta_path.remove(waiter)
+    return hooks.close

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from lockstep.recording.links import Pairing
+from lockstep.recording.parts import Parts, find_parts, split, split_quantities
 from lockstep.recording.pins import Pins, require_room, stored_in
 from lockstep.recording.sketch import sketch, width
 from lockstep.recording.steering import Steerer, Steering
@@ -59,6 +60,8 @@ class Plan:
     """Whether to record the gradients and the optimizer's settings."""
     pairing: Pairing | None = None
     """With this, the recording and the fields below have the reference's names and layouts."""
+    parts: Parts = field(default_factory=dict)
+    """These have columns for each part. The fields below still take them whole."""
     start: Pins | None = None
     """The values that a script's tensors are to begin at."""
     steering: Steering | None = None
@@ -95,6 +98,7 @@ class Recorder:
         self.opening = Opening()
         """By the side's own names. Whoever runs the side fills it in before the first step."""
         self._seen, self._own_shapes = plan.blank(), plan.shapes or {}
+        self._whole: list[Quantity] = []
         self._left_out: dict[str, Array] = {}
         self._pending: list[tuple[list[Any], list[Array]]] = []
         self._pending_bytes = 0
@@ -123,9 +127,10 @@ class Recorder:
                 replace(by_name[sources[0]], name=name, shape=pairing.reference_shapes[name])
                 for name, sources in pairing.sources.items()
             ]
+        self._whole = own
         self._seen = replace(
             self._seen,
-            tensors=own,
+            tensors=split_quantities(own, self.plan.parts),
             unrecorded=sorted(live.keys() - recorded.keys()),
             device=", ".join(sorted(filter(None, devices))) or None,
             dtype=dtype_of(next(iter(live.values()))),
@@ -155,8 +160,9 @@ class Recorder:
         if plan.leave and self.steps % plan.leave.every == 0:
             plan.leave.append(values)
         if plan.store:
-            stored_in(plan.store, self._seen.tensors)[0].append(values)
-        self._queue([loss, *(values[t.name] for t in self._seen.tensors)], self._update_of(step))
+            stored_in(plan.store, self._whole)[0].append(values)
+        in_parts = split(values, plan.parts)
+        self._queue([loss, *(in_parts[t.name] for t in self._seen.tensors)], self._update_of(step))
         return self._pins(values, step.writable) if self.wants_more else {}
 
     def as_reference(self, own: Mapping[str, Any]) -> dict[str, Any]:
@@ -185,14 +191,17 @@ class Recorder:
         if not (plan.updates or plan.survey):
             return []
         gradients = self.as_reference(step.gradients)
+        if self.steps == 1:
+            self._seen = replace(self._seen, fused=find_parts(gradients))
         if plan.survey and self.steps == 1:
             start = self.as_reference(self.opening.start)
             opening = replace(self.opening, start=start, gradients=gradients)
             self._seen = replace(self._seen, opening=opening)
         self._seen.optimizers.append(step.optimizers)
         if plan.store:
-            unseen = {t.name: np.broadcast_to(np.nan, t.shape) for t in self._seen.tensors}
-            stored_in(plan.store, self._seen.tensors)[1].append(unseen | gradients)
+            unseen = {t.name: np.broadcast_to(np.nan, t.shape) for t in self._whole}
+            stored_in(plan.store, self._whole)[1].append(unseen | gradients)
+        gradients = split(gradients, plan.parts)
         return [
             sketch(gradients[t.name]) if t.name in gradients else np.full(width(t.size), np.nan)
             for t in (LOSS, *self._seen.tensors)

@@ -74,11 +74,13 @@ class Recording:
     """For a table that was read from text: how far each entry may lie from what was printed."""
     head: list[list[Array]] = field(default_factory=list)
     """The first steps' whole tensors, where they were asked for."""
-    opening: Opening | None = None
+    opening: Opening = field(default_factory=Opening)
     gradients: Array | None = None
     """A second table, of what the optimizer was given. It is NaN where that was not seen."""
     optimizers: list[list[Settings]] = field(default_factory=list)
     """At each step."""
+    fused: dict[str, int] = field(default_factory=dict)
+    """The tensors that are best judged in parts, as their first gradients show."""
     shows_loss: bool = True
     """A script need not show one. The table then holds zeros."""
 

@@ -8,15 +8,18 @@ import ast
 import gc
 import os
 import sys
-from contextlib import suppress
-from functools import cache
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cache, partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from lockstep.recording.patching import around_import
+from lockstep.recording.scripts.surroundings import FRAMEWORKS
+
 THREADS = Path("/proc/self/task")
 OWN_THREADS = 2  # the worker's main one, and its listener
-FRAMEWORKS = "torch", "torch._dynamo", "tensorflow", "keras", "jax", "optax"
 
 
 @cache
@@ -82,22 +85,17 @@ def _is_installed(folder: Path) -> bool:
 
 def note_frameworks(notes: Path) -> None:
     """In a run: note each framework that it imports before it has changed its environment."""
-    environment, descriptor = (
-        dict(os.environ),
-        os.open(notes, os.O_WRONLY | os.O_CREAT | os.O_APPEND),
-    )
+    given = dict(os.environ)
 
-    class Listener:
-        @staticmethod
-        def find_spec(name: str, path: object = None, target: object = None) -> None:
-            is_part_of_one = name.partition(".")[0] in sys.modules
-            is_as_given = all(
-                environment.get(k) == v for k, v in os.environ.items() if "MLFLOW" not in k
-            )
-            if name in FRAMEWORKS and (is_as_given or is_part_of_one):
-                os.write(descriptor, f"{name}\n".encode())
+    @contextmanager
+    def noting(name: str) -> Iterator[None]:
+        if os.environ.items() <= given.items() or "." in name:
+            with notes.open("a") as file:
+                print(name, file=file)
+        yield
 
-    sys.meta_path.insert(0, Listener())
+    for name in FRAMEWORKS:
+        around_import(name, partial(noting, name))
 
 
 def preload_frameworks(notes: Path) -> None:

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -21,6 +22,7 @@ from lockstep_spec import InputError, PeerLostError, WorkerError
 T = TypeVar("T")
 DEAD_PIPE = errno.EPIPE, errno.EINVAL  # the second is how Windows says it
 OUTPUT_SHOWN_BYTES = 3000  # about a screen
+COLOURS_AND_ERASURES = re.compile(r"\x1b\[[\d;]*[A-Za-z]|\x08")  # of progress bars
 WATCH_SECONDS = 0.05  # too short a delay to notice
 
 
@@ -130,5 +132,5 @@ class Process:
     def _last_output(self) -> str:
         size = self._output.seek(0, os.SEEK_END)
         self._output.seek(max(0, size - OUTPUT_SHOWN_BYTES))
-        text = self._output.read().decode(errors="replace").strip()
+        text = COLOURS_AND_ERASURES.sub("", self._output.read().decode(errors="replace")).strip()
         return f"\nIts last output:\n{text}" if text else ""

@@ -106,14 +106,13 @@ class RunScript:
 
     def perform(self, worker: Worker) -> Recording:
         Preload(self.script).perform(worker)
-        preloading.preload_frameworks(notes := Path(self.temporary).with_name("imported"))
+        preloading.preload_frameworks(self._notes)
         worker.send(None)  # the imports do not count against the first step's time
         os.ftruncate(2, os.lseek(2, 0, os.SEEK_SET))  # an error shows this run's output alone
         if not preloading.can_fork():
             worker.send(Spent())
             self._run(worker)
         if (child := os.fork()) == 0:
-            preloading.note_frameworks(notes)
             self._run(worker)
         if (status := os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])) == ANSWERED_STATUS:
             return ANSWERED
@@ -121,6 +120,10 @@ class RunScript:
             signal.signal(-status, signal.SIG_DFL) if -status != signal.SIGKILL else None
             signal.raise_signal(-status)
         os._exit(status)
+
+    @property
+    def _notes(self) -> Path:
+        return Path(self.temporary).with_name("imported")
 
     def _run(self, worker: Worker) -> NoReturn:
         """The process exits where the script stands, so no handler of the script can go on."""
@@ -142,6 +145,7 @@ class RunScript:
         try:
             follower = Follower(recorder, end)
             surroundings.enter(Path(self.overlay), Path(self.temporary), map(Path, self.ours))
+            preloading.note_frameworks(self._notes)
             with warnings_given() as given, follower.watch.watching():
                 self._execute()
                 follower.script_ended()

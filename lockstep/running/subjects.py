@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Protocol
 
 from lockstep.recording.links import Pairing
+from lockstep.recording.parts import Parts
 from lockstep.recording.pins import Pins
 from lockstep.recording.recorder import Plan
 from lockstep.recording.scripts.surroundings import ENVIRONMENT
@@ -28,9 +29,11 @@ class Generator:
     problem: Problem
     recipe: Recipe
     pairing: Pairing | None = None
+    parts: Parts = field(default_factory=dict)
 
     def record(self, plan: Plan) -> Recording:
-        return self.side.record(self.problem, self.recipe, replace(plan, pairing=self.pairing))
+        plan = replace(plan, pairing=self.pairing, parts=self.parts)
+        return self.side.record(self.problem, self.recipe, plan)
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +43,7 @@ class LiveScript:
     script: Script | InMemory
     device: str
     pairing: Pairing | None = None
+    parts: Parts = field(default_factory=dict)
     start: Pins | None = None
     shared_overlay: Path | None = None
     """For a run that is one of a launcher's workers, which must see each other's files."""
@@ -49,7 +53,8 @@ class LiveScript:
         self._side().ask(Preload(self.script))
 
     def record(self, plan: Plan) -> Recording:
-        plan, scratch = replace(plan, pairing=self.pairing, start=self.start), self.launcher.scratch
+        plan = replace(plan, pairing=self.pairing, parts=self.parts, start=self.start)
+        scratch = self.launcher.scratch
         own = scratch.folder / self.name / scratch.path().name
         own.mkdir(parents=True)
         ours = [str(scratch.folder), *filter(None, [plan.store])]

@@ -4,7 +4,7 @@ import shutil
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from secrets import token_hex
@@ -14,6 +14,7 @@ import numpy as np
 
 from lockstep.recording.formats import DTYPES
 from lockstep.recording.links import Pairing
+from lockstep.recording.parts import Parts
 from lockstep.recording.pins import Pins, stored_in
 from lockstep.recording.recorder import Plan, Recorder, Step, drain
 from lockstep.recording.values import Budget, Opening, Quantity, Recording, Use
@@ -34,28 +35,33 @@ class Stored:
     folder: Path
     run: Recording
     """Its table holds only the losses."""
-    opening: Opening
     asked_steps: int
     """The `--steps` that it was recorded with. A script that ended sooner has fewer."""
     budgets: dict[str, Budget]
     """None were measured under a launcher, where a script can run only once."""
     pairing: Pairing | None = None
+    parts: Parts = field(default_factory=dict)
 
     @property
     def values(self) -> Pins:
         return stored_in(self.folder, self.run.tensors)[0]
 
     def record(self, plan: Plan) -> Recording:
-        plan = replace(plan, pairing=self.pairing)
+        plan = replace(plan, pairing=self.pairing, parts=self.parts)
         seen = kept(plan, partial(self._stream, plan))
         own = self.run
         return replace(
-            seen, device=own.device, dtype=own.dtype, version=own.version, warnings=own.warnings
+            seen,
+            fused=own.fused,
+            device=own.device,
+            dtype=own.dtype,
+            version=own.version,
+            warnings=own.warnings,
         )
 
     def _stream(self, plan: Plan, on_rows: Any) -> Recording:
         recorder = Recorder(plan, lambda rows: isinstance(rows, Recording) or on_rows(rows))
-        recorder.opening = self.opening
+        recorder.opening = self.run.opening
         recorder.describe(self.values.read(1), self.run.tensors)
         return drain(recorder, self._steps())
 
@@ -103,12 +109,13 @@ def complete(
     draft: Path,
     script: str,
     run: Recording,
-    opening: Opening,
+    survey: Recording,
     asked_steps: int,
     budgets: dict[str, Budget],
 ) -> None:
     """Add the rest to a folder that holds the run's values and gradients."""
-    started = [tensor for tensor in run.tensors if tensor.name in opening.start]
+    opening = survey.opening
+    started = [tensor for tensor in survey.tensors if tensor.name in opening.start]
     Pins(str(draft / START), started).append(opening.start)
     tables: dict[str, Any] = {
         f"{kind} {k}": v for kind, own in budgets.items() for k, v in own.tables.items()
@@ -122,7 +129,8 @@ def complete(
         "batch_shape": opening.batch_shape,
         "shows_loss": run.shows_loss,
         "warnings": run.warnings,
-        "tensors": [asdict(tensor) | {"format": tensor.format.name} for tensor in run.tensors],
+        "tensors": [asdict(tensor) | {"format": tensor.format.name} for tensor in survey.tensors],
+        "parts": survey.fused,
         "started": [tensor.name for tensor in started],
         "uses": {name: asdict(use) for name, use in opening.uses.items()},
         "optimizers": run.optimizers,
@@ -150,6 +158,7 @@ def load(folder: Path) -> Stored:
             tensors,
             tables["losses"][:, None],
             optimizers=content["optimizers"],
+            fused=content["parts"],
             shows_loss=content["shows_loss"],
             warnings=content["warnings"],
             **content["made_with"],
@@ -168,7 +177,9 @@ def load(folder: Path) -> Stored:
             )
             for kind, own in content["budgets"].items()
         }
-        return Stored(folder.resolve(), run, opening, int(content["asked_steps"]), budgets)
+        return Stored(
+            folder.resolve(), replace(run, opening=opening), int(content["asked_steps"]), budgets
+        )
 
 
 def _check_of(path: Path) -> dict[str, int]:

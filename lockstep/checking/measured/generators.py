@@ -14,8 +14,9 @@ from lockstep.checking.measured.pairing.choice import SURVEY, Choice, choose
 from lockstep.checking.measured.reference import Reference
 from lockstep.checking.measured.summing_up import result_of
 from lockstep.checking.measured.suspect import VANISHING_RATE
-from lockstep.checking.measured.trials import as_reference
+from lockstep.checking.measured.trials import as_reference, in_parts
 from lockstep.checking.measured.widening import widened
+from lockstep.recording.parts import whole_name
 from lockstep.recording.recorder import Plan
 from lockstep.recording.values import Recording, differing
 from lockstep.results import Finding, Inconclusive, Result
@@ -28,8 +29,8 @@ MARK = 2.0**-3  # of a tensor's value: enough to tell many elements apart in any
 
 def judge_model(
     port: Side | Recording, reference: Reference, dtype: str | None
-) -> tuple[Result, Recording]:
-    """The result, and the port's run as it is written."""
+) -> tuple[Result, dict[str, Recording]]:
+    """The result, and each side's run as it is written."""
     known = reference.subject
     assert isinstance(known, Generator)
     subject = replace(known, side=port, pairing=None) if isinstance(port, Side) else None
@@ -38,21 +39,27 @@ def judge_model(
         choice = choose(*surveys)
         paired = choice.shown(*surveys, copied_into=None)
         if obstacle := choice.obstacle():
-            return Result(**vars(obstacle), pairing=paired), Recording()
+            return Result(**vars(obstacle), pairing=paired), {}
         subject = replace(subject, pairing=choice.pairing)
         if choice.proposal.alone[0]:
             steps = len(reference.plain) if reference.stops_early else None
-            reference = as_reference(replace(known, pairing=choice.references_own), steps)
+            reference = as_reference(replace(known, pairing=choice.pairing.of_reference()), steps)
+
+    parts = reference.plain.fused
+    if isinstance(port, Recording):  # it has its tensors as they were when it was saved
+        parts = {name: count for name, count in parts.items() if name not in port.shapes}
+    reference, subject = in_parts(reference, parts), subject and replace(subject, parts=parts)
 
     examined = partial(_examined, choice=choice)
     as_written = examined(subject or port, reference, dtype)  # type: ignore[arg-type]
-    wide = subject and widened(subject, as_written, examined)
+    wide = widened(subject, as_written, examined) if subject else None
     deciding: Examination = wide or as_written
     finding = explained(deciding, subject)
     remarks = _remarks(finding, as_written, can_run=subject is not None, dtype=dtype)
-    result = result_of(finding, remarks, as_written, deciding)
+    result = result_of(finding, remarks, as_written, wide)
     cases = [replace(result.runs["port"], name="setup")]
-    return replace(result, recipe=known.recipe, cases=cases, pairing=paired), as_written.port
+    runs = {"port": as_written.port, "reference": reference.plain}
+    return replace(result, recipe=known.recipe, cases=cases, pairing=paired), runs
 
 
 def _examined(
@@ -62,12 +69,10 @@ def _examined(
     assert isinstance(known, Generator)
     amend = choice.with_strays if choice else lambda comparison, plain: comparison
     examination = examine(port, reference, known.side.scratch.path(), dtype, amend)
-    finding = examination.finding
-    if examination.comparison is not None:
-        finding = _in_view_of_the_start(finding, examination.comparison, reference, known.problem)
-    return replace(
-        examination, finding=choice.unless_a_guess(examination, finding) if choice else finding
-    )
+    if (comparison := examination.comparison) is not None:
+        finding = _in_view_of_the_start(examination.finding, comparison, reference, known.problem)
+        examination = replace(examination, finding=finding)
+    return choice.unless_a_guess(examination) if choice else examination
 
 
 def _surveys_if_needed(port: Generator, reference: Reference) -> tuple[Recording, Recording] | None:
@@ -128,7 +133,7 @@ def _in_view_of_the_start(
         unknown = [
             t.name
             for t in comparison.tensors
-            if t.kind == "parameter" and t.name not in problem.start
+            if t.kind == "parameter" and whole_name(t.name) not in problem.start
         ]
         doubt = "problem.start has no {}, so the sides may have begun apart."
     else:
@@ -151,7 +156,7 @@ def _remarks(
         yield f"The code did not follow --dtype {dtype}."
     lost_power = finding.verdict == "inconclusive" and finding.power_through_step
     if can_run and (lost_power or (finding.verdict == "match" and as_written.pinned)):
-        copies = [tensor.name for tensor in reference.moving if tensor not in reference.pinnable]
+        copies = sorted(reference.moving - {tensor.name for tensor in reference.pinnable})
         if copies:
             yield (
                 f"The reference yields copies of {names_of(copies)}, which cannot be pinned. Its "

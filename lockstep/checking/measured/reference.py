@@ -7,6 +7,7 @@ from functools import cached_property
 from lockstep.checking.measured import lengths
 from lockstep.checking.precision import held_in
 from lockstep.recording.formats import Format
+from lockstep.recording.parts import whole_name
 from lockstep.recording.recorder import Plan
 from lockstep.recording.values import Quantity, Recording
 from lockstep.running.subjects import Subject
@@ -31,6 +32,7 @@ class Reference:
     nudged: list[Quantity] = field(default_factory=list)
     """The tensors whose start a nudge moves."""
     pinnable: list[Quantity] = field(default_factory=list)
+    """These and the nudged ones are whole, also where the run has them in parts."""
     ignored_start: list[str] = field(default_factory=list)
     """The parameters that do not follow their values in `problem.start`."""
     never_yielded: list[str] = field(default_factory=list)
@@ -53,11 +55,11 @@ class Reference:
         return math.sqrt(min(terms, LONGEST_PLAIN_SUM))
 
     @cached_property
-    def moving(self) -> list[Quantity]:
+    def moving(self) -> set[str]:
         """Only these need a pin. One that stays still may be a constant that later runs use."""
         moves = lengths.moves(self.plain, self.start).whole[:, 1:].T
         pairs = zip(self.plain.tensors, moves, strict=True)
-        return [tensor for tensor, moved in pairs if moved.any() and tensor.kind != "counter"]
+        return {whole_name(t.name) for t, moved in pairs if moved.any() and t.kind != "counter"}
 
 
 def plain_run(subject: Subject, steps: int | None) -> Recording:

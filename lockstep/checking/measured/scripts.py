@@ -1,213 +1,118 @@
 """From two scripts, either of which may be a stored recording, to the result of `diff`."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 
 from lockstep.checking.comparison import Comparison
 from lockstep.checking.judge import differs_in_loss_alone
-from lockstep.checking.measured.budget import measure
-from lockstep.checking.measured.examination import (
-    Examination,
-    examine,
-    examine_against_stored,
-    randomness,
-)
-from lockstep.checking.measured.measurement import Measurement
+from lockstep.checking.measured.examination import Examination, examine, examine_against_stored
 from lockstep.checking.measured.mistakes import explained
-from lockstep.checking.measured.pairing.choice import (
-    LOAD_EQUAL_WEIGHTS,
-    SURVEY,
-    Choice,
-    Gradients,
-    choose,
-)
+from lockstep.checking.measured.pairing.choice import LOAD_EQUAL_WEIGHTS, Choice, Gradients, choose
 from lockstep.checking.measured.pairing.proposals import Proposal
-from lockstep.checking.measured.reference import Reference, plain_run
+from lockstep.checking.measured.reference import plain_run
+from lockstep.checking.measured.script_reference import (
+    as_reference,
+    starting_at,
+    stored_budget,
+    survey,
+)
 from lockstep.checking.measured.summing_up import result_of
-from lockstep.recording.pins import Pins
-from lockstep.recording.values import Budget, Opening, Quantity, Recording
-from lockstep.results import Finding, Inconclusive, Result
-from lockstep.running.side import Scratch
-from lockstep.running.subjects import LiveScript, Subject
+from lockstep.recording.values import Recording
+from lockstep.results import Inconclusive, Result
+from lockstep.running.subjects import LiveScript
 from lockstep.storage.recordings import Stored
-from lockstep_spec import Array, InputError, WorkerError
 
-UNSEEN_BATCH = [1024]  # rows, for a script that calls no layer: enough to allow for long sums
-
-Either = LiveScript | Stored
+NO_COMMON_START = "The two recordings began at other values, and neither can be run again."
 
 
-def judge_scripts(reference: Either, port: Either, steps: int, scratch: Scratch) -> Result:
-    surveys = survey(reference), survey(port)
-    sides = _Sides(reference, port, surveys, scratch)
-    choice = choose(*surveys, sides.trial if sides.copied_into else None)
-    paired = choice.shown(*surveys, sides.copied_into)
-    obstacle = choice.obstacle()
-    if not obstacle and choice.proposal.starts_apart and not sides.copied_into:
-        message = "The two recordings began at other values, and neither can be run again."
-        obstacle = Finding(Inconclusive(), f"{message} {LOAD_EQUAL_WEIGHTS}")
-    if obstacle:
-        return Result(**vars(obstacle), pairing=paired)
-
-    def amend(comparison: Comparison, plain: Recording) -> Comparison:
-        comparison = choice.with_strays(comparison, plain)
-        return comparison if _loss_counts(comparison, plain) else comparison.without_loss()
-
-    reference, port, start = sides.paired(choice.proposal)
-    known = as_reference(
-        reference, plain_run(reference, steps), steps, replace(_opening(surveys[0]), start=start)
-    )
-    if isinstance(reference, Stored):
-        budget, pins = _stored_budget(reference, known, can_pin=isinstance(port, LiveScript))
-        examination = examine_against_stored(port, known, budget, pins, amend)
-    else:
-        examination = examine(port, known, scratch.path(), amend=amend)
-    examination = replace(
-        examination, finding=choice.unless_a_guess(examination, examination.finding)
-    )
-    finding = explained(examination, None)
-    return replace(
-        result_of(finding, _remarks(examination), examination, examination), pairing=paired
-    )
-
-
-def survey(script: Subject) -> Recording:
-    if (seen := script.record(SURVEY)).error:
-        raise WorkerError(seen.error)
-    return seen
-
-
-def as_reference(script: Subject, plain: Recording, steps: int, opening: Opening) -> Reference:
-    reference = Reference(
-        script,
-        plain,
-        stops_early=len(plain) == steps,
-        batch_shape=opening.batch_shape or UNSEEN_BATCH,
-        learning_rate=next((own.get("learning_rate") for own in plain.optimizers[0]), None),
-        start={name: opening.start[name] for name in plain.shapes if name in opening.start},
-        nudged=settable(plain.tensors, opening.start),
-    )
-    return replace(reference, pinnable=reference.moving)
-
-
-def settable(tensors: list[Quantity], start: Mapping[str, Array]) -> list[Quantity]:
-    """A buffer of whole numbers may be a mask, which has no last bit to nudge."""
-    known = (tensor for tensor in tensors if tensor.name in start and tensor.kind != "counter")
-    return [
-        t for t in known if t.kind == "parameter" or (start[t.name] != np.rint(start[t.name])).any()
-    ]
-
-
-def start_file(tensors: list[Quantity], start: Mapping[str, Array], scratch: Scratch) -> Pins:
-    pins = Pins(str(scratch.path()), tensors)
-    pins.append(start)
-    return pins
-
-
-def budgets_to_store(reference: Reference, values: Pins) -> dict[str, Budget]:
-    """For a port that runs freely, and for one that is pinned to these values."""
-    free = Measurement(reference, reference.format, None, len(reference.plain))
-    if message := randomness(free):
-        raise InputError(message.replace("The reference", "The script"))
-    pins = replace(values, only=[tensor.name for tensor in reference.pinnable])
-    return {"free": measure(free), "pinned": measure(replace(free, pins=pins))}
-
-
+@dataclass(frozen=True, eq=False)
 class _Sides:
-    """The two sides, and the way to make them begin alike."""
+    reference: LiveScript | Stored
+    port: LiveScript | Stored
+    references_survey: Recording
+    ports_survey: Recording
 
-    def __init__(
-        self,
-        reference: Either,
-        port: Either,
-        surveys: tuple[Recording, Recording],
-        scratch: Scratch,
-    ) -> None:
-        self._reference, self._port, self._surveys, self._scratch = (
-            reference,
-            port,
-            surveys,
-            scratch,
-        )
-        live = [
-            name
-            for name, side in (("port", port), ("reference", reference))
-            if isinstance(side, LiveScript)
-        ]
-        self.copied_into = next(iter(live), None)
+    @property
+    def copied_into(self) -> str | None:
+        """The side that takes the other's start, where they differ. A recording cannot."""
+        if isinstance(self.port, LiveScript):
+            return "port"
+        return "reference" if isinstance(self.reference, LiveScript) else None
 
-    def paired(self, proposal: Proposal) -> tuple[Either, Either, dict[str, Array]]:
-        """Both in the reference's names and layouts, and the start that they then have."""
-        pairing, (own, other) = proposal.pairing, map(_opening, self._surveys)
-        start = {name: own.start[name] for name in pairing.reference_shapes if name in own.start}
-        tensors = [tensor for tensor in self._surveys[0].tensors if tensor.name in start]
-        reference = replace(self._reference, pairing=Choice(proposal, {}).references_own)
-        port, copied = replace(self._port, pairing=pairing), []
-        if proposal.starts_apart and isinstance(port, LiveScript):
-            state = [tensor for tensor in tensors if tensor.name in proposal.state]
-            port = replace(port, start=start_file(state, start, self._scratch))
-        elif proposal.starts_apart:
-            ports = pairing.as_reference(other.start)
+    def aligned(self, proposal: Proposal) -> "_Sides":
+        """Both in the reference's names and layouts, and with one start."""
+        pairing, first = proposal.pairing, self.references_survey
+        start = dict(first.opening.start)
+        if self.copied_into == "reference":
+            ports = pairing.as_reference(self.ports_survey.opening.start)
             start |= {name: ports[name] for name in proposal.starts_apart}
-            copied = [tensor for tensor in tensors if tensor.name in proposal.starts_apart]
+        paired = [tensor for tensor in first.tensors if tensor.name in pairing.reference_shapes]
+        reference = replace(self.reference, pairing=pairing.of_reference(), parts=first.fused)
+        port = replace(self.port, pairing=pairing, parts=first.fused)
         if isinstance(reference, LiveScript):
-            written = list({t.name: t for t in settable(tensors, start) + copied}.values())
-            reference = replace(reference, start=start_file(written, start, self._scratch))
-        return reference, port, start
+            reference = starting_at(reference, paired, start)
+        if isinstance(port, LiveScript):
+            port = starting_at(port, [t for t in paired if t.name in proposal.state], start)
+        first = replace(first, opening=replace(first.opening, start=start))
+        return _Sides(reference, port, first, self.ports_survey)
 
-    def trial(self, proposal: Proposal) -> tuple[Gradients, Gradients]:
-        reference, port, _ = self.paired(proposal)
-        own, other = (_opening(run).gradients for run in self._surveys)
+    def first_gradients(self, proposal: Proposal) -> tuple[Gradients, Gradients]:
+        aligned = self.aligned(proposal)
         if self.copied_into == "port":
-            return own, _opening(survey(port)).gradients
-        return _opening(survey(reference)).gradients, proposal.pairing.as_reference(other)
+            return self.references_survey.opening.gradients, survey(aligned.port).opening.gradients
+        ports = proposal.pairing.as_reference(self.ports_survey.opening.gradients)
+        return survey(aligned.reference).opening.gradients, ports
 
 
-def _opening(survey: Recording) -> Opening:
-    assert survey.opening
-    return survey.opening
+def judge_scripts(
+    reference: LiveScript | Stored, port: LiveScript | Stored, steps: int, pins_path: Path
+) -> Result:
+    surveys = survey(reference), survey(port)
+    sides = _Sides(reference, port, *surveys)
+    choice = choose(*surveys, sides.first_gradients if sides.copied_into else None)
+    paired = choice.shown(*surveys, sides.copied_into)
+    if obstacle := choice.obstacle():
+        return Result(**vars(obstacle), pairing=paired)
+    if paired.starts and not sides.copied_into:
+        return Result(Inconclusive(), f"{NO_COMMON_START} {LOAD_EQUAL_WEIGHTS}", pairing=paired)
+
+    examination = _examined(sides.aligned(choice.proposal), choice, steps, pins_path)
+    examination = choice.unless_a_guess(examination)
+    result = result_of(explained(examination, None), _remarks(examination), examination)
+    return replace(result, pairing=paired)
 
 
-def _stored_budget(
-    stored: Stored, reference: Reference, can_pin: bool
-) -> tuple[Budget, Pins | None]:
-    names = [tensor.name for tensor in stored.run.tensors]
-    columns = [0, *(1 + names.index(name) for name in reference.plain.shapes)]
-    budget = stored.budgets["pinned" if can_pin else "free"].of(len(reference.plain), columns)
-    if len(budget.tables["step"]) == len(reference.plain):
-        budget = replace(budget, doubt="")  # that was about a later step
-    pins = replace(stored.values, only=[tensor.name for tensor in reference.pinnable])
-    return budget, pins if can_pin else None
+def _examined(sides: _Sides, choice: Choice, steps: int, pins_path: Path) -> Examination:
+    def amend(comparison: Comparison, plain: Recording) -> Comparison:
+        """Lockstep only infers a script's loss, so it is no fault if that alone differs."""
+        comparison = choice.with_strays(comparison, plain)
+        is_shown = plain.shows_loss and comparison.port.shows_loss
+        counts = is_shown and not differs_in_loss_alone(comparison)
+        return comparison if counts else comparison.without_loss()
 
-
-def _loss_counts(comparison: Comparison, reference: Recording) -> bool:
-    """Lockstep only infers a script's loss, so it is no fault if that alone differs."""
-    return (
-        reference.shows_loss
-        and comparison.port.shows_loss
-        and not differs_in_loss_alone(comparison)
-    )
+    own, port = sides.reference, sides.port
+    reference = as_reference(own, plain_run(own, steps), steps, sides.references_survey)
+    if isinstance(own, LiveScript):
+        return examine(port, reference, pins_path, amend=amend)
+    budget, pins = stored_budget(own, reference, can_pin=isinstance(port, LiveScript))
+    return examine_against_stored(port, reference, budget, pins, amend)
 
 
 def _remarks(examination: Examination) -> Iterator[str]:
-    comparison, runs = (
-        examination.comparison,
-        {"reference": examination.base, "port": examination.port},
-    )
+    comparison, base, port = examination.comparison, examination.base, examination.port
     if comparison is None or comparison.judges_loss:
         return
-    if hidden := [name for name, run in runs.items() if not run.shows_loss]:
-        yield f"The loss was not judged: the {' and the '.join(hidden)} showed none."
+    if not (base.shows_loss and port.shows_loss):
+        side = "port" if base.shows_loss else "reference"
+        yield f"The loss was not judged, since the {side} shows none."
         return
-    own, true = (
-        examination.port.losses[: len(comparison)],
-        examination.base.losses[: len(comparison)],
-    )
+    true, own = base.losses[: len(comparison)], port.losses[: len(comparison)]
     row = int(np.argmax(np.abs(own - true)))
     yield (
-        f"The loss was not judged: the sides differentiate other ones ({true[row]:.6g} and "
-        f"{own[row]:.6g} at step {row + 1}) while their updates agree, as a scale or a penalty "
-        "can make them."
+        f"The loss was not judged. It differs (at step {row + 1}, {own[row]:.6g} against the "
+        f"reference's {true[row]:.6g}) where the updates agree, as it does with a factor or a "
+        "penalty that one side applies elsewhere."
     )

@@ -13,8 +13,12 @@ from lockstep.results import Finding, Result, Run, TensorState
 
 
 def result_of(
-    finding: Finding, remarks: Iterable[str], as_written: Examination, deciding: Examination
+    finding: Finding,
+    remarks: Iterable[str],
+    as_written: Examination,
+    wide: Examination | None = None,
 ) -> Result:
+    deciding = wide or as_written
     message = " ".join([finding.message, *remarks]).strip()
     finding = replace(finding, message=message, tensors=_with_gradients(finding, deciding))
     step = finding.first_divergence.step if finding.first_divergence else 1
@@ -35,7 +39,7 @@ def result_of(
             "port": shown("port", finding, as_written.port),
             "reference": shown("reference", right_by_definition(plain), plain),
         },
-        method="widened" if deciding is not as_written else "pinned" if deciding.pinned else "free",
+        method="widened" if wide else "pinned" if deciding.pinned else "free",
         parameter_names=[f"‖{name}‖" for name in plain.shapes],
     )
 

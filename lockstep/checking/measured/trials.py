@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from lockstep.checking.measured.reference import WHOLE_STEPS, Reference, plain_run
+from lockstep.recording.parts import Parts, split
 from lockstep.recording.pins import Pins
 from lockstep.recording.recorder import Plan
 from lockstep.recording.steering import Steering
@@ -39,7 +40,18 @@ def as_reference(generator: Generator, steps: int | None) -> Reference:
         ignored_start=ignored,
         never_yielded=sorted(problem.start.keys() - plain.shapes - set(plain.unrecorded)),
     )
-    return replace(reference, pinnable=_pinnable(generator, plain, reference.moving))
+    moving = [tensor for tensor in plain.tensors if tensor.name in reference.moving]
+    return replace(reference, pinnable=_pinnable(generator, plain, moving))
+
+
+def in_parts(reference: Reference, parts: Parts) -> Reference:
+    """A reference shows which tensors it has fused only when it runs, so this runs it again."""
+    assert isinstance(reference.subject, Generator)
+    if not parts:
+        return reference
+    generator = replace(reference.subject, parts=parts)
+    plain = plain_run(generator, len(reference.plain))
+    return replace(reference, subject=generator, plain=plain, start=split(reference.start, parts))
 
 
 def _ignored_start(generator: Generator, plain: Recording, offered: dict[str, Array]) -> list[str]:

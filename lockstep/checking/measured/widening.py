@@ -10,7 +10,7 @@ import numpy as np
 
 from lockstep.checking.measured.examination import Examination
 from lockstep.checking.measured.reference import Reference
-from lockstep.checking.measured.trials import as_reference
+from lockstep.checking.measured.trials import as_reference, in_parts
 from lockstep.checking.power import Power
 from lockstep.checking.precision import held_in
 from lockstep.recording.formats import FLOAT32, FLOAT64
@@ -47,7 +47,8 @@ def widened(
         replace(known.recipe, dtype="float64"),
     )
     try:
-        wide = as_reference(replace(known, problem=problem, recipe=recipe), steps)
+        wide = as_reference(replace(known, problem=problem, recipe=recipe, parts={}), steps)
+        wide = in_parts(wide, known.parts)
         if wide.format != FLOAT64 or len(wide.plain) != steps:
             return None
         again = examine(replace(port, problem=problem, recipe=recipe), wide, "float64")

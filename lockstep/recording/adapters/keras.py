@@ -6,6 +6,7 @@ variables of ours, and everything is read or written between calls of the outerm
 
 from collections.abc import Callable
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import keras
 import numpy as np
@@ -21,10 +22,6 @@ from lockstep_spec import InputError
 Call = Callable[..., Any]
 FUNCTION = type(tf.function(lambda: None))
 _TALLIES: list[Any] = []  # a function that was traced with one may outlive the run
-
-
-class _UpdateInLoop(BaseException):
-    """Abandons the trace of a function that would take several steps out of our sight."""
 
 
 def _tally(shape: Any = (), dtype: Any = "float64") -> Any:
@@ -59,8 +56,10 @@ class Adapter:
         self._loss: Any = None
         self._unscaled: dict[int, tuple[Any, Any]] = {}
         self._applying = Depth()
-        self._run_in_python: list[Any] = []
-        self._taping = False
+        self._loops_over_steps: WeakKeyDictionary[Any, bool] = WeakKeyDictionary()
+        self._taping = self._traced_a_loop = False
+        self._is_setting_up = watch.needs_start
+        """Until a gradient is taken, the script may still make or load its weights."""
         if keras.backend.backend() != "tensorflow":
             return
         for optimizer in keras.optimizers.Optimizer, keras.optimizers.LossScaleOptimizer:
@@ -104,36 +103,33 @@ class Adapter:
                 tally.assign(tf.zeros_like(tally))
         overwrite(tensors, watch.report("keras", step))
 
-    @property
-    def _is_setting_up(self) -> bool:
-        return self._watch.needs_start and not (self._watch.backward_passes or self._watch.steps)
-
     def _call_function(self, original: Call, function: Any, /, *inputs: Any, **named: Any) -> Any:
         if not tf.executing_eagerly() or tf.config.functions_run_eagerly():
             return original(function, *inputs, **named)
-        if function in self._run_in_python:
+        if self._watch.needs_start and function not in self._loops_over_steps:
+            self._traced_a_loop = False
+            function.get_concrete_function(*inputs, **named)  # this also makes its variables
+            self._loops_over_steps[function] = self._traced_a_loop
+        if self._loops_over_steps.get(function):  # the functions that the loop calls stay compiled
             return function.python_function(*inputs, **named)
-        try:
-            if self._is_setting_up:
-                function.get_concrete_function(*inputs, **named)  # tracing makes the variables
-                self._watch.begin(self._variables.known())
-                self._note_batch([inputs, named], trains=self._watch.backward_passes > 0)
-            self.end_step()
-            result = original(function, *inputs, **named)
-        except _UpdateInLoop:  # the loop runs in Python, and the functions that it calls as before
-            self._run_in_python.append(function)
-            self._watch.backward_passes *= bool(self._watch.steps)
-            return function.python_function(*inputs, **named)
+        self._before_forward()
+        if self._watch.backward_passes:  # so a function that trains has been traced
+            self._note_batch([inputs, named])
+            self._is_setting_up = False
+        result = original(function, *inputs, **named)
         self.end_step()
         return result
 
     def _enter_tape(self, original: Call, tape: Any) -> Any:
         if tf.executing_eagerly():
-            self.end_step()
             self._taping = True
-            if self._is_setting_up:
-                self._watch.begin(self._variables.known())
+            self._before_forward()
         return original(tape)
+
+    def _before_forward(self) -> None:
+        self.end_step()
+        if self._is_setting_up:
+            self._watch.begin(self._variables.known())
 
     def _add_weight(self, original: Call, layer: Any, /, *arguments: Any, **named: Any) -> Any:
         variable = original(layer, *arguments, **named)
@@ -144,13 +140,13 @@ class Adapter:
 
     def _call_layer(self, original: Call, layer: Any, /, *inputs: Any, **named: Any) -> Any:
         self._variables.called(layer)
-        self._note_batch(inputs, trains=self._taping)
+        if self._taping:
+            self._note_batch(inputs)
         return original(layer, *inputs, **named)
 
-    def _note_batch(self, inputs: Any, trains: bool) -> None:
+    def _note_batch(self, inputs: Any) -> None:
         arrays = (leaf for leaf in tf.nest.flatten(inputs) if hasattr(leaf, "__array__"))
-        shapes = [list(array.shape) for array in arrays if trains]
-        self._watch.note_batch([shape for shape in shapes if None not in shape])
+        self._watch.note_batch([own for array in arrays if None not in (own := list(array.shape))])
 
     def _scale_loss(self, original: Call, optimizer: Any, loss: Any) -> Any:
         scaled = original(optimizer, loss)
@@ -163,6 +159,7 @@ class Adapter:
         gradients = original(tape, target, sources, *more, **named)
         of_weights = any(isinstance(_native(own), tf.Variable) for own in tf.nest.flatten(sources))
         self._watch.backward_passes += of_weights
+        self._is_setting_up &= not (of_weights and tf.executing_eagerly())
         has_seed = any(seed is not None for seed in (*more[:1], named.get("output_gradients")))
         if of_weights and self._watch.in_script and not has_seed:
             self._loss = _tally() if self._loss is None else self._loss
@@ -180,8 +177,7 @@ class Adapter:
             return original(optimizer, grads, trainable_variables)
 
     def _note_update(self, optimizer: Any, gradients: Any, variables: list[Any]) -> None:
-        if self._watch.in_script and _is_tracing_a_loop():
-            raise _UpdateInLoop
+        self._traced_a_loop |= self._watch.in_script and _is_tracing_a_loop()
         self._variables.trained(variables)
         inner = getattr(optimizer, "inner_optimizer", optimizer)
         if id(optimizer) not in self._applied:

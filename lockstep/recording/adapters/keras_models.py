@@ -5,6 +5,7 @@ from typing import Any
 
 import keras
 
+from lockstep.recording.tensors import shape_of
 from lockstep.recording.values import Use
 
 
@@ -18,7 +19,7 @@ class Variables:
         self._trained: dict[int, Any] = {}
         self._called: dict[int, int] = {}
         self._tracked: dict[str, Any] = {}
-        self._names_at_first_step: list[str] = []
+        self._accounted_for: list[str] = []
 
     def added(self, layer: Any, weight: Any) -> str:
         name = _unique(weight.path, self._weights)
@@ -49,15 +50,13 @@ class Variables:
         known = self.known()
         current = {k: v for k, v in known.items() if k in self._weights or id(v) in self._trained}
         if not self._tracked:
-            self._tracked, self._names_at_first_step = current, list(current)
-        new = {k: v for k, v in current.items() if k not in self._names_at_first_step}
+            self._tracked, self._accounted_for = current, list(current)
+        new = {k: v for k, v in current.items() if k not in self._accounted_for}
         held = set(map(id, self._tracked.values()))
         if any(id(v) in self._trained and id(v) not in held for v in new.values()):
-            latest = list(new.values())[-len(self._tracked) :]
-            if [v.shape for v in latest] != [v.shape for v in self._tracked.values()]:
+            if not (successors := _successors(self._tracked, new)):
                 return self._tracked | new
-            self._tracked = dict(zip(self._tracked, latest, strict=True))
-            self._names_at_first_step = list(current)
+            self._tracked, self._accounted_for = successors, list(current)
         return self._tracked
 
     def uses(self) -> dict[str, Use]:
@@ -73,6 +72,21 @@ class Variables:
                 in_trained_model=id(layer) in self._called or id(variable) in self._trained,
             )
         return uses
+
+
+def _successors(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any] | None:
+    """A model that is loaded keeps its layers' names. One that is built again keeps their order."""
+
+    def in_layer(name: str) -> str:
+        return "/".join(name.partition("#")[0].split("/")[-2:])
+
+    by_name = {in_layer(name): variable for name, variable in new.items()}
+    named = [by_name[in_layer(name)] for name in old if in_layer(name) in by_name]
+    for variables in named, list(new.values())[-len(old) :]:
+        is_whole = len(set(map(id, variables))) == len(old)
+        if is_whole and list(map(shape_of, variables)) == list(map(shape_of, old.values())):
+            return dict(zip(old, variables, strict=True))
+    return None
 
 
 def _unique(name: str, taken: dict[str, Any]) -> str:

@@ -79,7 +79,7 @@ class Follower:
             names = [tensor.name for tensor in steering.from_start]
             return names if all(np.array_equal(actual[k], start[k]) for k in names) else []
         apart = {k: np.linalg.norm(actual.get(k, np.inf) - start[k]) for k in start}
-        return [k for k in start if not apart[k] <= WRITTEN_WITHIN * np.linalg.norm(start[k])]
+        return [k for k in start if apart[k] > WRITTEN_WITHIN * np.linalg.norm(start[k])]
 
     def _require_size(self, tensors: Mapping[str, Any]) -> None:
         try:

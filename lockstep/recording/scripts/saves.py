@@ -27,6 +27,22 @@ def _as_python(function: Call) -> Handler:
     return handler
 
 
+def _save_checkpoint(
+    overlay: Overlay, original: Call, saver: Any, file_prefix: Any, *more: Any, **named: Any
+) -> Call:
+    """It returns the path that it wrote to, which must be the script's own."""
+    save = moved("to_write", 1)(overlay, original, saver, file_prefix, *more, **named)
+
+    def save_and_name() -> Any:
+        written = save()
+        if (path := local_path(file_prefix)) is None:
+            return written
+        own = os.fsdecode(written.numpy()).replace(save.args[1], path)
+        return modules["tensorflow"].constant(own)
+
+    return save_and_name
+
+
 def _restore(place: int, keyword: str) -> Handler:
     """A TensorFlow checkpoint is named by a prefix, which is itself no file."""
 
@@ -81,7 +97,7 @@ FUNCTIONS: dict[str, dict[str, Handler]] = {
         "summary.create_file_writer": _fill_folder(0, "logdir"),
     },
     "tensorflow.python.checkpoint.checkpoint": {
-        "TrackableSaver.save": moved("to_write", 1, "file_prefix"),
+        "TrackableSaver.save": _save_checkpoint,
         "TrackableSaver.restore": _restore(1, "save_path"),
     },
     "tensorflow.python.training.py_checkpoint_reader": {

@@ -5,17 +5,19 @@ import os
 import random
 import sys
 import tempfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from lockstep.recording.patching import when_imported, wrap
+from lockstep.recording.patching import around_import, when_imported, wrap
 from lockstep.recording.scripts import files, saves
 from lockstep.recording.scripts.overlay import Overlay
 
 SEED = 0
+FRAMEWORKS = "torch", "torch._dynamo", "tensorflow", "keras", "jax", "optax"
 ENVIRONMENT = {
     "PYTHONHASHSEED": str(SEED),  # or a set of words has another order in each process
     "MPLBACKEND": "Agg",  # a plot's window would wait to be closed
@@ -65,6 +67,17 @@ def _seed() -> None:
         return original(unseeded.spawn(1)[0] if seed is None else seed)
 
     wrap(np.random, "default_rng", seeded)
+    for name in FRAMEWORKS:
+        around_import(name, _generators_kept)
     when_imported(["torch"], lambda: sys.modules["torch"].manual_seed(SEED))
     # Keras draws its seeds from Python's generator.
     when_imported(["tensorflow"], lambda: sys.modules["tensorflow"].random.set_seed(SEED))
+
+
+@contextmanager
+def _generators_kept() -> Iterator[None]:
+    """Importing JAX draws from NumPy's generator, which would give that side other numbers."""
+    python, numpy = random.getstate(), np.random.get_state()  # noqa: NPY002
+    yield
+    random.setstate(python)
+    np.random.set_state(numpy)  # noqa: NPY002

@@ -13,8 +13,7 @@ from typing import Literal
 import numpy as np
 
 from lockstep.checking.measured.pairing.pieces import Pair, Piece, Surveyed
-
-FUSED_PARTS = 3, 2  # query, key and value; key and value, or a gate and what it gates
+from lockstep.recording.parts import FUSED_PARTS
 
 Flatten = Literal["alike", "channels first", "channels last"]
 Signature = tuple[object, ...]

@@ -11,6 +11,7 @@ from lockstep.checking.measured.examination import Examination
 from lockstep.checking.measured.pairing.proposals import Proposal, proposals
 from lockstep.checking.power import Power
 from lockstep.recording.links import Pairing
+from lockstep.recording.parts import whole_name
 from lockstep.recording.recorder import Plan
 from lockstep.recording.values import Recording
 from lockstep.results import Divergence, Finding, Inconclusive, Mismatch, Paired, StartSpread
@@ -41,11 +42,6 @@ class Choice:
     @property
     def pairing(self) -> Pairing:
         return self.proposal.pairing
-
-    @property
-    def references_own(self) -> Pairing:
-        """Leaves out of the reference's runs what the port lacks."""
-        return Pairing.by_name(self.pairing.reference_shapes)
 
     @property
     def is_confirmed(self) -> bool:
@@ -88,38 +84,36 @@ class Choice:
                     strays.append(Stray(run.strays[tensor.name], tensor.name, side))
         return replace(comparison, unjudged=unjudged, strays=strays)
 
-    def unless_a_guess(self, examination: Examination, finding: Finding) -> Finding:
+    def unless_a_guess(self, examination: Examination) -> Examination:
         """A mismatch that a wrong pairing could have made is inconclusive."""
-        comparison, row = examination.comparison, finding.agree_through_step
-        if finding.verdict != "mismatch" or comparison is None or row >= len(comparison):
-            return finding
-        seen = Power.of([comparison]).seen[:row].T
-        agreed = {
-            tensor.name for tensor, was in zip(comparison.tensors, seen, strict=True) if was.any()
-        }
-        doubted, wrong = self.unconfirmed - agreed, {t.name for t in finding.tensors if t.wrong}
-        was_copied = bool(doubted.intersection(self.proposal.starts_apart))
-        if was_copied and not (self.is_confirmed or self.proposal.is_only_choice):
-            doubt = "That may be a fault, or other batches, or a wrong pairing"
-        elif (
-            wrong
-            and wrong <= doubted
-            and comparison.shares[row, 0] <= 1
-            and not self.proposal.is_only_choice
-        ):
-            doubted, doubt = wrong, "That may be a fault, or a wrong pairing"
-        else:
-            return finding
+        finding = examination.finding
+        if not (doubted := self._doubted(examination)):
+            return examination
         worst_first = sorted(doubted, key=lambda name: (self.cosines.get(name, 1), name))
         message = (
-            f"The sides differ at step {row + 1}. {doubt}: {names_of(worst_first)} could only be "
-            f"paired by order of use, and the gradients do not confirm that. {LOAD_EQUAL_WEIGHTS}"
+            f"The sides differ at step {finding.agree_through_step + 1}. That may be a fault, or "
+            f"other batches, or a wrong pairing: {names_of(worst_first)} could only be paired by "
+            f"order of use, and the gradients do not confirm that. {LOAD_EQUAL_WEIGHTS}"
         )
-        return Finding(Inconclusive(), message, judged_as=finding.judged_as)
+        doubt = Finding(Inconclusive(), message, judged_as=finding.judged_as)
+        return replace(examination, finding=doubt)
+
+    def _doubted(self, examination: Examination) -> set[str]:
+        """The guesses that could explain the mismatch. One that has agreed in a step cannot."""
+        finding, comparison = examination.finding, examination.comparison
+        row = finding.agree_through_step
+        if finding.verdict != "mismatch" or comparison is None or row >= len(comparison):
+            return set()
+        seen = zip(comparison.tensors, Power.of([comparison]).seen[:row].T, strict=True)
+        doubted = self.unconfirmed - {whole_name(t.name) for t, steps in seen if steps.any()}
+        if self.proposal.is_only_choice:
+            return set()
+        if not self.is_confirmed and doubted.intersection(self.proposal.starts_apart):
+            return doubted  # a start that went to the wrong layer changes everything
+        wrong = {whole_name(tensor.name) for tensor in finding.tensors if tensor.wrong}
+        return wrong if wrong <= doubted and comparison.shares[row, 0] <= 1 else set()
 
     def shown(self, reference: Recording, port: Recording, copied_into: str | None) -> Paired:
-        assert reference.opening
-        assert port.opening
         starts = reference.opening.start, self.pairing.as_reference(port.opening.start)
         spreads = [
             StartSpread(
@@ -137,8 +131,6 @@ class Choice:
 
 def choose(reference: Recording, port: Recording, trial: Trial | None = None) -> Choice:
     """From two surveys. `trial` is needed where the starts differ, and one side can be set."""
-    assert reference.opening
-    assert port.opening
     tried: list[Choice] = []
     for proposal in proposals(reference, port):
         if not proposal.guessed or Choice(proposal, {}).obstacle():

@@ -92,7 +92,6 @@ class Pair:
 def surveyed(survey: Recording, format: Format) -> list[Surveyed]:
     """In the order in which the forward pass comes to their layers."""
     opening, tensors = survey.opening, []
-    assert opening
     for quantity, after in zip(survey.tensors, survey.head[0], strict=True):
         start = opening.start.get(quantity.name, after)
         use = opening.uses.get(quantity.name, Use(quantity.name, "", len(survey.tensors)))

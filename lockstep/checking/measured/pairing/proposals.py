@@ -33,8 +33,6 @@ class Proposal:
 
 def proposals(reference: Recording, port: Recording) -> Iterator[Proposal]:
     """From two surveys, the likeliest first."""
-    assert reference.opening
-    assert port.opening
     format = min((held_in([run]) for run in (reference, port)), key=lambda format: format.bits)
     sides = surveyed(reference, format), surveyed(port, format)
     certain = by_value(*sides)
