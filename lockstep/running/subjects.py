@@ -10,7 +10,7 @@ from lockstep.recording.links import Pairing
 from lockstep.recording.parts import Parts
 from lockstep.recording.pins import Pins
 from lockstep.recording.recorder import Plan
-from lockstep.recording.scripts.surroundings import ENVIRONMENT
+from lockstep.recording.scripts.surroundings import environment_for
 from lockstep.recording.values import Recording
 from lockstep.running.launcher import Launcher
 from lockstep.running.scripts import Preload, RunScript, Script
@@ -70,5 +70,6 @@ class LiveScript:
         if not (self._sides and self._sides[0].alive and not self._sides[0].processes[0].is_spent):
             for old in self._sides:
                 old.processes[0].close()
-            self._sides[:] = [self.launcher.port(self.name, None, self.device, ENVIRONMENT)]
+            environment = environment_for(self.launcher.scratch.folder / self.name)
+            self._sides[:] = [self.launcher.port(self.name, None, self.device, environment)]
         return self._sides[0]

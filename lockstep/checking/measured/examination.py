@@ -112,10 +112,11 @@ def _port_run(port: Subject | Recording, reference: Reference, plan: Plan) -> Re
         limit = len(plain) + (not reference.stops_early)
         run = run.record(replace(plan, limit=limit, head=WHOLE_STEPS, updates=True))
     run = run.expecting(plain.tensors).until(len(plain))
+    in_both = {warning.partition(": ")[2] for warning in plain.warnings}  # in whichever file
     return replace(
         run,
         extra_steps=0 if reference.stops_early else run.extra_steps,
-        warnings=[text for text in run.warnings if text not in plain.warnings],
+        warnings=[text for text in run.warnings if text.partition(": ")[2] not in in_both],
     )
 
 

@@ -20,24 +20,24 @@ from lockstep.recording.recorder import Step
 from lockstep.recording.tensors import to_array
 from lockstep.recording.values import Settings
 from lockstep.recording.watch import Watch, settings_of
-from lockstep_spec import Array
+from lockstep_spec import Array, InputError
 
 Call = Callable[..., Any]
 STATISTICS = "batch_stats"
-
-
-def _tell(listener: Call, *values: Any) -> None:
-    jax.debug.callback(listener, *values, ordered=True)
+ON_EACH_DEVICE = (
+    "The script updates inside pmap or shard_map, where each device would report its own step. "
+    "Lockstep can follow it on one device, or sharded under jax.jit."
+)
 
 
 class Adapter:
     def __init__(self, watch: Watch) -> None:
         self._watch, self._trees = watch, trees.Trees()
         self._latest: dict[str, Array] = {}
-        self._differentiating, self._transforming = Depth(), Depth()
+        self._differentiating, self._transforming, self._mapping = Depth(), Depth(), Depth()
         self._forget_step()
         if jax.device_count() > 1 and not watch.in_script:
-            return  # callbacks have no order across devices, and a generator can do without them
+            return  # pmap would refuse the callbacks, and a generator can do without them
         watch.device = "cpu" if jax.default_backend() == "cpu" else str(jax.devices()[0])
         for name, factory in list(vars(optax).items()):
             returns = getattr(factory, "__annotations__", {}).get("return")
@@ -49,6 +49,7 @@ class Adapter:
         watch.wrap(optax.MultiSteps, "update", self._accumulate)
         watch.wrap(optax, "apply_updates", self._apply_updates)
         watch.wrap(jax, "value_and_grad", partial(self._differentiate, with_value=True))
+        watch.wrap(jax, "vmap", self._vmap)
         watch.wrap(jax, "grad", partial(self._differentiate, with_value=False))
         self._value_and_grad = jax.value_and_grad.__wrapped__  # type: ignore[attr-defined]
         watch.until_the_end(when_imported(["flax.linen"], self._watch_linen))
@@ -56,6 +57,25 @@ class Adapter:
 
     def end_step(self) -> None:
         jax.effects_barrier()
+
+    def _tell(self, listener: Call, *values: Any) -> None:
+        """JAX keeps callbacks in order only within one kind, and a script's steps need this one."""
+        if self._mapping.inside:  # such as a gradient for each example, which is no step's
+            return
+        if self._watch.in_script:
+            io_callback(listener, None, *values, ordered=True)
+        else:
+            jax.debug.callback(listener, *values, ordered=True)
+
+    def _vmap(self, original: Call, *arguments: Any, **named: Any) -> Call:
+        mapped = original(*arguments, **named)
+
+        @wraps(mapped)
+        def call(*inputs: Any, **keywords: Any) -> Any:
+            with self._mapping.entered():
+                return mapped(*inputs, **keywords)
+
+        return call
 
     def _forget_step(self) -> None:
         self._losses: list[float] = []
@@ -70,7 +90,7 @@ class Adapter:
         if callable(schedule := given.arguments.get("learning_rate")):
 
             def rate_at(count: Any) -> Any:
-                _tell(
+                self._tell(
                     lambda rate: settings.update(learning_rate=float(rate)), rate := schedule(count)
                 )
                 return rate
@@ -83,7 +103,7 @@ class Adapter:
         def update(gradients: Any, *more: Any, **extra: Any) -> Any:
             result = self._transform(made.update, gradients, *more, **extra)
             if len(settings) > 1:
-                _tell(lambda: self._settings.update({name: dict(settings)}))
+                self._tell(lambda: self._settings.update({name: dict(settings)}))
             return result
 
         return made._replace(init=partial(self._init, made.init), update=update)
@@ -110,12 +130,12 @@ class Adapter:
                 def keep(leaves: list[Any]) -> None:
                     self._gradients.append(dict(zip(names, map(to_array, leaves), strict=True)))
 
-                _tell(keep, jax.tree.leaves(gradients))
+                self._tell(keep, jax.tree.leaves(gradients))
             return update(gradients, *more, **extra)
 
     def _accumulate(self, update: Call, own: Any, /, updates: Any, *more: Any, **extra: Any) -> Any:
         updates, state = self._transform(partial(update, own), updates, *more, **extra)
-        _tell(lambda done: setattr(self, "_is_accumulating", not done), state.mini_step == 0)
+        self._tell(lambda done: setattr(self, "_is_accumulating", not done), state.mini_step == 0)
         return updates, state
 
     def _differentiate(
@@ -138,7 +158,9 @@ class Adapter:
                 value, gradients = take(*inputs, **keywords)
             self._watch.backward_passes += 1
             if trains and self._watch.in_script:
-                _tell(lambda loss: self._losses.append(float(loss)), value[0] if has_aux else value)
+                self._tell(
+                    lambda loss: self._losses.append(float(loss)), value[0] if has_aux else value
+                )
             if with_value:
                 return value, gradients
             return (gradients, value[1]) if has_aux else gradients
@@ -159,11 +181,14 @@ class Adapter:
         return surveyed
 
     def _apply_updates(self, original: Call, params: Any, updates: Any) -> Any:
+        mesh = jax.sharding.get_abstract_mesh()
+        if mesh.manual_axes and mesh.size > 1:
+            self._watch.refuse(InputError(ON_EACH_DEVICE))
         updated = original(params, updates)
         (after, structure), before = jax.tree.flatten(updated), jax.tree.leaves(params)
         report = partial(self._report, self._trees.names(params))
         if not self._watch.in_script:
-            _tell(report, before, after)
+            self._tell(report, before, after)
             return updated
         shapes = [jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in after]
         return jax.tree.unflatten(
@@ -200,7 +225,7 @@ class Adapter:
                 self._begin_at({k: v for k, v in tensors.items() if k not in self._watch.start})
 
         if names:
-            _tell(keep, jax.lax.stop_gradient(jax.tree.leaves(statistics)))
+            self._tell(keep, jax.lax.stop_gradient(jax.tree.leaves(statistics)))
 
     def _watch_linen(self) -> None:
         from flax import linen

@@ -36,7 +36,7 @@ class Adapter:
         self._watch = watch
         self._models: Models | None = None
         self._optimized: list[torch.Tensor] = []
-        self._has_new_parameters = False
+        self._has_new_parameters = self._closure_has_run = False
         self._disarm: Callable[[], None] | None = None
         self._stepping, self._in_backward = 0, Depth()
         self._called: dict[int, int] = {}
@@ -173,7 +173,8 @@ class Adapter:
         self, original: Call, tensors: Any, grad_tensors: Any = None, *more: Any, **named: Any
     ) -> None:
         with self._in_backward.entered() as outermost:  # checkpointing goes back again inside
-            if outermost:
+            if outermost and not self._closure_has_run:  # L-BFGS calls its closure many times
+                self._closure_has_run = self._stepping > 0
                 self._close_step()
                 self._watch.backward_passes += 1
                 loss = sum(leaf.detach().sum() for leaf in tree_leaves(tensors))
@@ -202,6 +203,7 @@ class Adapter:
         self._stepping -= 1
         if self._stepping:
             return
+        self._closure_has_run = False
         groups, wanted = optimizer.param_groups, self._watch.wants_gradients
         self._stepped[optimizer] = [settings_of(type(optimizer).__name__, g) for g in groups]
         for tensor in (tensor for group in groups if wanted for tensor in group["params"]):

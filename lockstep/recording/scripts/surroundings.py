@@ -37,6 +37,15 @@ CACHES_AT_HOME = ".cache", ".keras", ".triton", "tensorflow_datasets", "scikit_l
 DEVICES = "/dev", "/proc", "/sys"
 
 
+def environment_for(folder: Path) -> dict[str, str]:
+    """`folder` lasts for all of a script's runs, which JAX would otherwise each compile anew."""
+    kept_compiled = {
+        "JAX_COMPILATION_CACHE_DIR": str(folder / "compiled"),
+        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+    }
+    return ENVIRONMENT | ({} if kept_compiled.keys() & os.environ.keys() else kept_compiled)
+
+
 def prepare() -> None:
     """What must be in place before the script's libraries are imported."""
     files.redirect_python()
