@@ -1,4 +1,6 @@
 import json
+import os
+import shlex
 import subprocess
 import sys
 from dataclasses import replace
@@ -8,6 +10,7 @@ import numpy as np
 import pytest
 from hypothesis import settings
 
+import lockstep
 from lockstep.checking.logistic.examination import judge_port
 from lockstep.checking.measured.generators import judge_model
 from lockstep.checking.measured.trials import as_reference
@@ -95,3 +98,54 @@ def table_file(table, tmp_path):
     path = tmp_path / "table.csv"
     np.savetxt(path, np.column_stack(table), "%.17g", ",", header="a,b,c,y", comments="")
     return path
+
+
+@pytest.fixture(scope="session")
+def private():
+    """The start of a command line that runs a shell script where only loopback exists."""
+    line = [
+        "unshare",
+        "--map-root-user",
+        "--net",
+        "sh",
+        "-c",
+        'ip link set lo up && exec sh -c "$0"',
+    ]
+    if subprocess.run(shlex.join([*line, "true"]), shell=True, capture_output=True).returncode == 0:
+        return line
+    if not os.environ.get("LOCKSTEP_TEST_OPEN_PORTS"):
+        pytest.skip("no private network namespace can be made; LOCKSTEP_TEST_OPEN_PORTS=1 opts in")
+    return ["sh", "-c"]
+
+
+@pytest.fixture
+def record_under_torchrun(private, tmp_path):
+    """Record a script with two workers, and give the recording's folder."""
+
+    def record(script):
+        launcher = "torch.distributed.run --nproc-per-node 2 --master-addr 127.0.0.1"
+        line = f"GLOO_SOCKET_IFNAME=lo {sys.executable} -m {launcher} -m lockstep record"
+        done = subprocess.run(
+            [*private, f"{line} {shlex.quote(script)} -o workers"],
+            cwd=tmp_path,
+            capture_output=True,
+            text=True,
+            timeout=200,
+        )
+        assert done.returncode == 0, done.stderr
+        return tmp_path / "workers"
+
+    return record
+
+
+@pytest.fixture(scope="session")
+def job_scripts():
+    return ROOT / "tests/scripts"
+
+
+@pytest.fixture(scope="session")
+def job_recording(job_scripts, tmp_path_factory):
+    """The small job in plain PyTorch, recorded once as the reference for many ports."""
+    folder = tmp_path_factory.mktemp("job") / "recording"
+    lockstep.record(job_scripts / "in_torch.py", folder)
+    return folder

@@ -5,7 +5,6 @@ none can be made, LOCKSTEP_TEST_OPEN_PORTS=1 runs them on this machine's own net
 """
 
 import json
-import os
 import shlex
 import subprocess
 import sys
@@ -15,24 +14,6 @@ import polars as pl
 import pytest
 
 import lockstep
-
-
-@pytest.fixture(scope="module")
-def private():
-    """The start of a command line that runs a shell script where only loopback exists."""
-    line = [
-        "unshare",
-        "--map-root-user",
-        "--net",
-        "sh",
-        "-c",
-        'ip link set lo up && exec sh -c "$0"',
-    ]
-    if subprocess.run(shlex.join([*line, "true"]), shell=True, capture_output=True).returncode == 0:
-        return line
-    if not os.environ.get("LOCKSTEP_TEST_OPEN_PORTS"):
-        pytest.skip("no private network namespace can be made; LOCKSTEP_TEST_OPEN_PORTS=1 opts in")
-    return ["sh", "-c"]
 
 
 def launch(backend, rank, arguments):

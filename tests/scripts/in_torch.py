@@ -1,7 +1,7 @@
 """The job in PyTorch. Each argument names one way to write it, or one fault."""
 
 import copy
-import os
+from pathlib import Path
 
 import torch
 from job import BATCHES, HIDDEN, MOMENTUM, OUT, RATE, WAYS
@@ -66,14 +66,19 @@ for step, batch in enumerate(BATCHES[: 4 if "ends-early" in WAYS else None], sta
             own.lerp_(current, 0.2 if "faster-average" in WAYS else 0.1)
         model(torch.tensor(batch[0]))
     if "resumes" in WAYS and step == 3:
-        with open("checkpoint.new", "wb") as file:
+        with Path("checkpoint.new").open("wb") as file:
             torch.save([model.state_dict(), optimizers[0].state_dict()], file)
-        os.replace("checkpoint.new", "checkpoint")
+        Path("checkpoint.new").replace("checkpoint")
         model, optimizers = build()
         weights, state = torch.load("checkpoint")
         model.load_state_dict(weights)
         if "loses-state" not in WAYS:
             optimizers[0].load_state_dict(state)
+    if "ddp" in WAYS and step == 3:  # the first worker saves, and all load
+        if rank == 0:
+            torch.save(model.state_dict(), "checkpoint")
+        torch.distributed.barrier()
+        model.load_state_dict(torch.load("checkpoint"))
 
 if "restores-best" in WAYS:
     model.load_state_dict(build()[0].state_dict())

@@ -6,6 +6,7 @@ import io
 import os
 import shutil
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache, partial
 from pathlib import Path
 from typing import Any, Self
@@ -38,8 +39,10 @@ def redirect(owner: Any, name: str, handler: Handler) -> None:
                 call = handler(_overlay, original, *arguments, **named)
         return call()
 
-    if hasattr(owner, name):
+    if original := getattr(owner, name, None):
         wrap(owner, name, around)
+        for able in os.supports_follow_symlinks, os.supports_fd, os.supports_effective_ids:
+            able |= {getattr(owner, name)} if original in able else set()
 
 
 def local_path(value: object) -> str | None:
@@ -74,13 +77,15 @@ def by_mode(place: int, keyword: str) -> Handler:
 
     def handler(overlay: Overlay, original: Call, *arguments: Any, **named: Any) -> Call:
         mode = str(next(iter(arguments[place + 1 :]), named.get("mode", "r")))
-        changes = any(sign in mode for sign in "ax+-")
-        how = (
-            "to_write" if "w" in mode and "-" not in mode else "to_change" if changes else "to_read"
-        )
         if named.get("opener"):  # that will call os.open
             return partial(original, *arguments, **named)
-        return moved(how, place, keyword)(overlay, original, *arguments, **named)
+        if "x" in mode or mode == "w-":
+            own = _make(place, keyword)
+        elif "w" in mode:
+            own = moved("to_write", place, keyword)
+        else:
+            own = moved("to_change" if "a" in mode or "+" in mode else "to_read", place, keyword)
+        return own(overlay, original, *arguments, **named)
 
     return handler
 
@@ -89,12 +94,12 @@ def _open(
     overlay: Overlay, original: Call, path: Any, flags: int, *more: Any, **named: Any
 ) -> Call:
     changes = flags & (os.O_WRONLY | os.O_RDWR | os.O_CREAT)
-    how = "to_change" if changes else "to_read"
-    return moved(how)(overlay, original, path, flags, *more, **named)
+    handler = moved("to_change" if changes else "to_read", follow=not flags & os.O_EXCL)
+    return handler(overlay, original, path, flags, *more, **named)
 
 
 def _make(place: int, keyword: str) -> Handler:
-    """For a folder or a link, which must fail where the user has one."""
+    """For what must be new, so that the call fails where the user has something."""
     return moved("to_change", place, keyword, follow=False)
 
 
@@ -104,25 +109,41 @@ def _link(overlay: Overlay, original: Call, src: Any, dst: Any, **named: Any) ->
 
 
 def _remove(overlay: Overlay, original: Call, path: Any, *more: Any, **named: Any) -> Call:
-    """A stand-in is removed in the file's place, so that the function fails just as it would."""
     path = os.fsdecode(path)
-    old, own = Path(overlay.to_read(path, follow=False)), Path(overlay.to_write(path, follow=False))
-    if not os.path.lexists(own) and os.path.lexists(old):
-        own.mkdir() if old.is_dir() and not old.is_symlink() else own.touch()
     if original.__name__ != "rmtree":
         _require_empty(overlay, path)
-    original(own, *more, **named)
+    with _stand_in(overlay, path) as own:
+        original(own, *more, **named)
     overlay.hide(path)
     return lambda: None
 
 
 def _rename(overlay: Overlay, original: Call, src: Any, dst: Any, **named: Any) -> Call:
     source, target = os.fsdecode(src), os.fsdecode(dst)
-    _require_empty(overlay, target)
-    original(overlay.to_fill(source, follow=False), overlay.to_write(target, follow=False))
+    moving = overlay.to_fill(source, follow=False)
+    if moving != overlay.to_write(target, follow=False):
+        _require_empty(overlay, target)
+    with _stand_in(overlay, target) as own:
+        original(moving, own)
     overlay.hide(source)
     overlay.hide(target)
     return lambda: None
+
+
+@contextmanager
+def _stand_in(overlay: Overlay, path: str) -> Iterator[Path]:
+    """An empty file or folder in the place of the user's, so that a call fails just as it would."""
+    old, own = Path(overlay.to_read(path, follow=False)), Path(overlay.to_write(path, follow=False))
+    is_needed = os.path.lexists(old) and not os.path.lexists(own)
+    is_folder = old.is_dir() and not old.is_symlink()
+    if is_needed:
+        own.mkdir() if is_folder else own.touch()
+    try:
+        yield own
+    except OSError:
+        if is_needed:
+            own.rmdir() if is_folder else own.unlink()
+        raise
 
 
 def _require_empty(overlay: Overlay, path: str) -> None:

@@ -46,6 +46,8 @@ class Overlay:
             return path
         if self._place(seen.parent).is_dir():
             self._own(seen).parent.mkdir(parents=True, exist_ok=True)
+        if follow and self._place(seen).is_dir():  # so that writing to it fails
+            self._own(seen).mkdir(exist_ok=True)
         return str(self._own(seen))
 
     def to_change(self, path: str, follow: bool = True) -> str:

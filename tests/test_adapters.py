@@ -1,0 +1,103 @@
+"""One job, written in the ways that each framework allows. Every way is seen step by step."""
+
+import pytest
+
+import lockstep
+
+
+@pytest.fixture(autouse=True)
+def beside_the_scripts(job_scripts, monkeypatch):
+    monkeypatch.chdir(job_scripts)
+
+
+@pytest.mark.parametrize(
+    "port",
+    [
+        "in_torch.py accumulates two-optimizers scaler restores-best",
+        "in_torch.py compiled",
+        "in_keras.py fit xla accumulates",
+        "in_keras.py fit several-at-once scaler",
+        "in_keras.py tape",
+        "in_keras.py loop-in-function function",
+        "in_jax.py accumulates compiled-start",
+        "in_jax.py scan",
+        "in_jax.py nnx",
+    ],
+)
+def test_a_right_port_matches_in_its_loss_and_every_tensor(job_recording, port):
+    result = lockstep.diff(job_recording, port)
+    assert (result.verdict, result.power_through_step, result.message) == ("match", 6, ""), result
+    assert [tensor.state for tensor in result.tensors] == ["right"] * 6
+    assert result.power < 1e-3
+    (first, *_) = result.runs["port"].optimizers
+    assert (first["learning_rate"], first["momentum"]) == pytest.approx((0.05, 0.9))
+
+
+@pytest.mark.parametrize("reference", ["in_keras.py function", "in_jax.py nnx"])
+def test_each_framework_can_be_nudged_and_pinned(job_recording, reference):
+    result = lockstep.diff(reference, job_recording)
+    assert (result.verdict, result.method, result.power < 1e-3) == ("match", "pinned", True), result
+
+
+@pytest.mark.parametrize(
+    ("port", "step", "wrong"),
+    [
+        ("in_torch.py compiled fault-if-compiled", 1, 6),
+        ("in_torch.py compiled-step fault-if-compiled", 1, 6),
+        ("in_torch.py resumes loses-state", 4, 6),
+        ("in_keras.py fit other-epsilon", 1, 6),
+        ("in_jax.py late-fault", 4, 6),
+    ],
+)
+def test_a_fault_is_caught_at_its_step(job_recording, port, step, wrong):
+    result = lockstep.diff(job_recording, port)
+    assert (result.verdict, result.first_divergence.step) == ("mismatch", step)
+    assert sum(tensor.wrong for tensor in result.tensors) == wrong
+
+
+def test_a_mismatch_shows_the_gradients_and_the_settings(job_recording):
+    in_gradient = lockstep.diff(job_recording, "in_torch.py late-fault")
+    worst, *others = in_gradient.tensors
+    assert (in_gradient.first_divergence.step, worst.name) == (5, "3.bias")
+    assert worst.gradient_gap == pytest.approx(0.01, rel=0.01)
+    assert max(tensor.gradient_gap for tensor in others) < 1e-5
+    in_rate = lockstep.diff(job_recording, "in_jax.py late-fault")
+    assert max(tensor.gradient_gap for tensor in in_rate.tensors) < 1e-5
+    assert "learning_rate=0.0495" in str(in_rate)
+
+
+def test_a_loss_that_alone_differs_is_no_mismatch(job_recording):
+    result = lockstep.diff(job_recording, "in_torch.py accumulates divides-gradients")
+    assert (result.verdict, "The loss was not judged" in result.message) == ("match", True)
+
+
+def test_a_moving_average_is_judged_and_one_on_a_single_side_is_named(job_recording):
+    other = lockstep.diff("in_torch.py average", "in_torch.py average faster-average")
+    wrong = {tensor.name.split(".")[0] for tensor in other.tensors if tensor.wrong}
+    assert (other.first_divergence.step, wrong) == (1, {"average"})
+    alone = lockstep.diff(job_recording, "in_torch.py average")
+    assert (alone.verdict, "average.0.weight" in alone.pairing.only_in_port) == ("mismatch", True)
+
+
+def test_data_parallel_workers_share_their_files(job_recording, job_scripts, record_under_torchrun):
+    workers = record_under_torchrun(f"{job_scripts}/in_torch.py ddp")
+    assert lockstep.diff(job_recording, workers).verdict == "match"
+    assert [path.name for path in workers.parent.iterdir()] == ["workers"]
+    with pytest.raises(lockstep.InputError, match="Give it as the port"):
+        lockstep.diff(workers, job_recording)
+
+
+def test_functions_and_the_fixture(assert_trains_alike):
+    def train(rate=0.1):
+        import torch
+
+        weights = torch.randn(5, requires_grad=True)  # in no module, and never seeded
+        optimizer = torch.optim.SGD([weights], rate)
+        for _ in range(4):
+            optimizer.zero_grad()
+            weights.sin().sum().backward()
+            optimizer.step()
+
+    assert [tensor.name for tensor in assert_trains_alike(train).tensors] == ["weights"]
+    with pytest.raises(AssertionError, match=r"^mismatch, learning-rate"):
+        assert_trains_alike(train, lambda: train(0.101))

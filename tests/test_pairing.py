@@ -1,0 +1,244 @@
+"""Tensors find their partners with no name map, and a guess never blames the port."""
+
+from functools import partial
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import lockstep
+from lockstep import Problem, Recipe
+from lockstep.checking.measured.pairing.proposals import proposals
+from lockstep.recording.formats import BFLOAT16, FLOAT32
+from lockstep.recording.values import Opening, Quantity, Recording, Use
+
+
+def survey(tensors, framework):
+    """The tensors are used in the order in which they are given."""
+    uses = {k: Use(*k.rpartition("/")[::2], order) for order, k in enumerate(tensors)}
+    names = sorted(tensors)
+    quantities = [Quantity(name, list(tensors[name].shape), format=FLOAT32) for name in names]
+    head = [[tensors[name] for name in names]]
+    return Recording(
+        quantities, np.zeros((1, 1)), True, head=head, opening=Opening(tensors, {}, uses, framework)
+    )
+
+
+def in_torch(draw):
+    shapes = {"tokens/embedding": (9, 6), "conv/weight": (4, 6, 3, 3), "conv/bias": (4,)}
+    shapes |= {"flat/weight": (6, 4 * 5), "flat/bias": (6,)}
+    for block in "12":
+        shapes |= {f"norm{block}/weight": (6,), f"norm{block}/bias": (6,)}
+        shapes |= {f"all{block}/in_proj_weight": (18, 6), f"all{block}/in_proj_bias": (18,)}
+        shapes |= {f"out{block}/weight": (6, 6), f"out{block}/bias": (6,)}
+    return {name: np.float32(draw(name, shape)) for name, shape in shapes.items()}
+
+
+def to_flax(torch):
+    flax = {
+        "E/embedding": torch["tokens/embedding"],
+        "C/kernel": torch["conv/weight"].transpose(2, 3, 1, 0),
+        "C/bias": torch["conv/bias"],
+        "F/kernel": torch["flat/weight"].reshape(6, 4, 5).T.reshape(20, 6),
+        "F/bias": torch["flat/bias"],
+    }
+    for block in "12":
+        flax |= {
+            f"N{block}/scale": torch[f"norm{block}/weight"],
+            f"N{block}/bias": torch[f"norm{block}/bias"],
+        }
+        fused = (np.split(torch[f"all{block}/in_proj_{role}"], 3) for role in ("weight", "bias"))
+        for name, weight, bias in zip(("query", "key", "value"), *fused, strict=True):
+            flax[f"A{block}/{name}/kernel"] = weight.T.reshape(6, 2, 3)
+            flax[f"A{block}/{name}/bias"] = bias.reshape(2, 3)
+        flax[f"A{block}/out/kernel"] = torch[f"out{block}/weight"].T.reshape(2, 3, 6)
+        flax[f"A{block}/out/bias"] = torch[f"out{block}/bias"]
+    return flax
+
+
+@given(
+    seed=st.integers(0, 10**6),
+    same_start=st.booleans(),
+    coarse=st.booleans(),
+    backwards=st.booleans(),
+)
+def test_every_element_finds_its_own(seed, same_start, coarse, backwards):
+    """Weights that came from bfloat16 repeat their values, and vectors start at zeros or ones."""
+    random = np.random.default_rng(seed)
+
+    def start(name, shape):
+        values = random.normal(size=shape) if shape[1:] else np.full(shape, float("weight" in name))
+        return BFLOAT16.round(values) if coarse else values
+
+    torch, later = in_torch(start), in_torch(lambda name, shape: random.normal(size=shape))
+    sides = [
+        (survey(torch, "torch"), later),
+        (survey(to_flax(torch if same_start else in_torch(start)), "jax"), to_flax(later)),
+    ]
+    (reference, expected), (port, values) = sides[::-1] if backwards else sides
+    proposal = next(proposals(reference, port))
+    assert (proposal.alone, bool(proposal.starts_apart)) == (([], []), not same_start)
+    np.testing.assert_equal(proposal.pairing.as_reference(values), expected)
+    np.testing.assert_equal(proposal.pairing.reversed().as_reference(expected), values)
+
+
+def test_a_projection_that_is_fused_head_by_head_is_paired_by_value():
+    random = np.random.default_rng(0)
+    apart = {f"{name}/weight": random.normal(size=(6, 6)).astype("f") for name in "qkv"}
+    by_head = np.stack([own.reshape(2, 3, 6) for own in apart.values()], axis=1).reshape(18, 6)
+    apart |= {f"{name}/bias": np.zeros(6, "f") for name in "qkv"}
+    fused = {"all/weight": by_head, "all/bias": np.zeros(18, "f")}
+    proposal = next(proposals(survey(apart, "torch"), survey(fused, "torch")))
+    assert (proposal.guessed, proposal.starts_apart) == (set(), [])
+    assert proposal.pairing.as_reference({"all/bias": np.arange(18)})["k/bias"].tolist() == [
+        3,
+        4,
+        5,
+        12,
+        13,
+        14,
+    ]
+
+
+def branches(seed, order="ab", joined="ab", fault=None):
+    """Two like branches, which may be called and put together in either order."""
+    import torch
+    from torch import nn
+
+    x = torch.randn(32, 6)
+    torch.manual_seed(seed)
+    layers = {"a": nn.Linear(6, 5), "b": nn.Linear(6, 5), "head": nn.Linear(10, 3)}
+    layers |= {"extra": nn.Linear(3, 3)} if fault == "extra" else {}
+    model = nn.ModuleDict({f"{name}{seed}": layer for name, layer in layers.items()})
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    for step in range(1, 5):
+        outputs = {
+            name: {"a": torch.tanh, "b": torch.sin}[name](layers[name](x * (1 + (name == "b"))))
+            for name in order
+        }
+        y = layers["head"](torch.cat([outputs[name] for name in joined], dim=1))
+        loss = ((layers.get("extra", nn.Identity())(y) - x[:, :3]) ** 2).mean()
+        optimizer.zero_grad()
+        loss.backward()
+        if fault == "late" and step == 3:
+            layers["a"].bias.grad *= 1.01
+        optimizer.step()
+
+
+@pytest.fixture(scope="module")
+def recorded_branches(tmp_path_factory):
+    return lockstep.record(partial(branches, 1), tmp_path_factory.mktemp("branches")).output
+
+
+@pytest.mark.parametrize(
+    ("port", "verdict", "step"),
+    [
+        ({"order": "ba"}, "match", None),
+        ({"order": "ba", "fault": "late"}, "mismatch", 3),
+        ({"joined": "ba"}, "inconclusive", None),
+        ({"fault": "extra"}, "inconclusive", None),
+    ],
+    ids=str,
+)
+def test_a_guess_is_tested_before_it_is_believed(recorded_branches, port, verdict, step):
+    result = lockstep.diff(recorded_branches, partial(branches, 2, **port))
+    assert (result.verdict, result.first_divergence and result.first_divergence.step) == (
+        verdict,
+        step,
+    ), result
+    assert ("load the same starting weights" in result.message) == (verdict == "inconclusive")
+
+
+def test_a_recorded_port_lends_its_start_and_two_recordings_cannot(recorded_branches, tmp_path):
+    live = lockstep.diff(partial(branches, 2), recorded_branches)
+    assert (live.verdict, live.pairing.copied_into) == ("match", "reference")
+    lockstep.record(partial(branches, 2), tmp_path, steps=1)
+    stored = lockstep.diff(tmp_path, recorded_branches)
+    assert (stored.verdict, "neither can be run again" in stored.message) == ("inconclusive", True)
+
+
+def nested_setup():
+    import torch
+
+    random = np.random.default_rng(0)
+    features = {"x": torch.tensor(random.normal(size=(16, 4))), "keep": random.random(16) < 0.8}
+    weights = torch.tensor(random.normal(size=(4, 3)), dtype=torch.bfloat16, requires_grad=True)
+    start = {"layers": [{"w": weights, "b": np.zeros(3)}], "shift": np.zeros(3)}
+    return Problem(features, random.normal(size=(16, 3)), start), Recipe(0.1, 4)
+
+
+def nested(problem, recipe, yields=lambda p: p):
+    (layer,), shift = problem.start["layers"], problem.start["shift"]
+    w, b, shift = (own.astype(float) for own in (layer["w"], layer["b"], shift))
+    x, y = (own[problem.features["keep"]] for own in (problem.features["x"], problem.labels))
+    for _ in range(recipe.epochs):
+        hidden = np.tanh(x @ w + b)
+        errors = (hidden + shift - y) / len(y)
+        w -= recipe.learning_rate * x.T @ (errors * (1 - hidden**2))
+        b -= recipe.learning_rate * (errors * (1 - hidden**2)).sum(axis=0)
+        shift -= recipe.learning_rate * errors.sum(axis=0)
+        yield (errors**2).sum(), yields({"layers": [{"w": w, "b": b}], "shift": shift})
+
+
+def flat(tree):
+    """With the two tensors of zeros in the other order."""
+    return {
+        "first": tree["shift"],
+        "second": tree["layers"][0]["b"],
+        "third": tree["layers"][0]["w"].T,
+    }
+
+
+@pytest.mark.parametrize(
+    ("yields", "verdict", "said"),
+    [
+        (flat, "match", "3 of 3 judged"),
+        (lambda p: flat(p) | {"tied": flat(p)["third"]}, "match", "tied (only in the port)"),
+        (lambda p: flat(p) | {"mask": np.eye(2)}, "match", "mask (only in the port)"),
+        (lambda p: flat(p) | {"sum": p["shift"].cumsum()}, "mismatch", "The port changes sum"),
+        (lambda p: {"layers": p["layers"]}, "mismatch", "The reference changes shift"),
+        (
+            lambda p: p | {"shift": np.append(p["shift"], 1)},
+            "mismatch",
+            "only in the port: shift (4,)",
+        ),
+    ],
+    ids=["renamed", "tied", "constant", "extra", "missing", "other-shape"],
+)
+def test_generators_with_nested_trees_and_dict_batches(yields, verdict, said):
+    known = SimpleNamespace(train=nested, setup=nested_setup)
+    result = lockstep.check(partial(nested, yields=yields), reference=known)
+    assert (result.verdict, said in str(result)) == (verdict, True), result
+
+
+def test_a_generator_is_watched_as_a_script_is(checked):
+    def attention(problem, recipe, fault=0.0):
+        import torch
+
+        model = torch.nn.MultiheadAttention(8, 2)
+        model.load_state_dict({name: torch.tensor(own) for name, own in problem.start.items()})
+        optimizer = torch.optim.Adam(model.parameters(), recipe.learning_rate)
+        x = torch.tensor(problem.features)
+        for _ in range(4):
+            optimizer.zero_grad()
+            (loss := model(x, x, x)[0].sin().mean()).backward()
+            before = model.in_proj_bias.detach().clone()
+            optimizer.step()
+            model.in_proj_bias.data[:8] += fault * (model.in_proj_bias.data - before)[:8]
+            yield loss, model.state_dict()
+
+    random = np.random.default_rng(0)
+    start = {
+        "in_proj_weight": (24, 8),
+        "in_proj_bias": 24,
+        "out_proj.weight": (8, 8),
+        "out_proj.bias": 8,
+    }
+    start = {name: np.float32(random.normal(size=shape) / 3) for name, shape in start.items()}
+    job = Problem(np.float32(random.normal(size=(5, 4, 8))), np.zeros(5), start), Recipe(0.01)
+    result = checked(partial(attention, fault=0.01), attention, *job)
+    (wrong,) = (tensor for tensor in result.tensors if tensor.wrong)
+    assert (wrong.name, wrong.gradient_gap) == ("in_proj_bias[0:8]", 0)
+    assert result.runs["port"].optimizers[0]["betas"] == [0.9, 0.999]
