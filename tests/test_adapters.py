@@ -29,7 +29,7 @@ def test_a_right_port_matches_in_its_loss_and_every_tensor(job_recording, port):
     assert (result.verdict, result.power_through_step, result.message) == ("match", 6, ""), result
     assert [tensor.state for tensor in result.tensors] == ["right"] * 6
     assert result.power < 1e-3
-    (first, *_) = result.runs["port"].optimizers
+    first = result.runs["port"].optimizers[-1]
     assert (first["learning_rate"], first["momentum"]) == pytest.approx((0.05, 0.9))
 
 
@@ -72,9 +72,9 @@ def test_a_loss_that_alone_differs_is_no_mismatch(job_recording):
 
 
 def test_a_moving_average_is_judged_and_one_on_a_single_side_is_named(job_recording):
-    other = lockstep.diff("in_torch.py average", "in_torch.py average faster-average")
+    other = lockstep.diff("in_torch.py average", "in_torch.py average resumes faster-average")
     wrong = {tensor.name.split(".")[0] for tensor in other.tensors if tensor.wrong}
-    assert (other.first_divergence.step, wrong) == (1, {"average"})
+    assert (other.first_divergence.step, wrong) == (6, {"average"})
     alone = lockstep.diff(job_recording, "in_torch.py average")
     assert (alone.verdict, "average.0.weight" in alone.pairing.only_in_port) == ("mismatch", True)
 

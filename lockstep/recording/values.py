@@ -164,6 +164,12 @@ class Budget:
         return replace(self, tables={k: table[:steps, columns] for k, table in self.tables.items()})
 
 
+def rate_of(optimizers: list[Settings]) -> float | None:
+    """The one learning rate that they all have, if they do."""
+    rates = {own["learning_rate"] for own in optimizers if "learning_rate" in own}
+    return rates.pop() if len(rates) == 1 else None
+
+
 def tensors_of(shapes: Shapes, format: Format = FLOAT64) -> list[Quantity]:
     return [Quantity(name, shape, format=format) for name, shape in shapes.items()]
 

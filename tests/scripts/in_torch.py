@@ -63,14 +63,14 @@ for step, batch in enumerate(BATCHES[: 4 if "ends-early" in WAYS else None], sta
         for own, current in (
             zip(average.parameters(), model.parameters(), strict=True) if average else ()
         ):
-            own.lerp_(current, 0.2 if "faster-average" in WAYS else 0.1)
+            own.lerp_(current, 0.2 if "faster-average" in WAYS and step == 6 else 0.1)
         model(torch.tensor(batch[0]))
     if "resumes" in WAYS and step == 3:
         with Path("checkpoint.new").open("wb") as file:
-            torch.save([model.state_dict(), optimizers[0].state_dict()], file)
+            torch.save([model.state_dict(), optimizers[0].state_dict(), average], file)
         Path("checkpoint.new").replace("checkpoint")
         model, optimizers = build()
-        weights, state = torch.load("checkpoint")
+        weights, state, average = torch.load("checkpoint", weights_only=False)
         model.load_state_dict(weights)
         if "loses-state" not in WAYS:
             optimizers[0].load_state_dict(state)

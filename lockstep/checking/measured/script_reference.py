@@ -12,7 +12,7 @@ from lockstep.checking.measured.pairing.choice import SURVEY
 from lockstep.checking.measured.reference import Reference, usable
 from lockstep.recording.parts import split, split_quantities, whole_name
 from lockstep.recording.pins import Pins
-from lockstep.recording.values import Budget, Quantity, Recording
+from lockstep.recording.values import Budget, Quantity, Recording, rate_of
 from lockstep.running.subjects import LiveScript, Subject
 from lockstep.storage.recordings import Stored
 from lockstep_spec import Array, InputError
@@ -41,20 +41,24 @@ def as_reference(script: Subject, plain: Recording, steps: int, first: Recording
     start = {name: values for name, values in first.opening.start.items() if name in recorded}
 
     def has_a_last_bit(tensor: Quantity) -> bool:
-        """A buffer of whole numbers may be a mask."""
+        """Whole numbers that are not being learned may be a mask."""
         values = start[tensor.name]
-        return tensor.kind == "parameter" or bool((values != np.rint(values)).any())
+        is_learned = tensor.kind == "parameter" and tensor.name in reference.moving
+        return is_learned or bool((values != np.rint(values)).any())
 
     reference = Reference(
         script,
         plain,
         stops_early=len(plain) == steps,
         batch_shape=first.opening.batch_shape or UNSEEN_BATCH,
-        learning_rate=next((own.get("learning_rate") for own in plain.optimizers[0]), None),
+        learning_rate=rate_of(plain.optimizers[0]),
         start=split(start, first.fused),
-        nudged=[tensor for tensor in tensors if tensor.name in start and has_a_last_bit(tensor)],
     )
-    return replace(reference, pinnable=[t for t in tensors if t.name in reference.moving])
+    return replace(
+        reference,
+        nudged=[tensor for tensor in tensors if tensor.name in start and has_a_last_bit(tensor)],
+        pinnable=[tensor for tensor in tensors if tensor.name in reference.moving],
+    )
 
 
 def budgets_to_store(reference: Reference, values: Pins) -> dict[str, Budget]:

@@ -9,7 +9,7 @@ from lockstep.checking.comparison import Comparison
 from lockstep.checking.measured import lengths
 from lockstep.checking.measured.reference import WHOLE_STEPS, Reference
 from lockstep.recording.recorder import Plan
-from lockstep.recording.values import Recording
+from lockstep.recording.values import Recording, rate_of
 from lockstep.running.subjects import Generator
 from lockstep_spec import Array
 
@@ -84,20 +84,13 @@ class Suspect:
 
     def has_rates_times(self, factor: float) -> bool:
         """Whether the optimizers were seen to have rates in that ratio, at every step."""
-        runs, steps = (self.port, self.reference.plain), len(self.comparison)
+        steps = len(self.comparison)
         own, true = (
-            np.array(
-                [
-                    max((s.get("learning_rate", np.nan) for s in step), default=np.nan)
-                    for step in run.optimizers[:steps]
-                ],
-                float,
-            )
-            for run in runs
+            np.array(list(map(rate_of, run.optimizers[:steps])), float)
+            for run in (self.port, self.reference.plain)
         )
-        return len(own) == len(true) > 0 and np.allclose(
-            own, factor * true, abs(1 - factor) * CLEARLY_BETTER, 0
-        )
+        within = abs(1 - factor) * CLEARLY_BETTER
+        return len(own) == len(true) > 0 and np.allclose(own, factor * true, within, atol=0)
 
     def follows(self, replay: Recording, columns: slice) -> bool:
         """Whether the port's first steps are those of a replay of the reference."""

@@ -46,7 +46,10 @@ class Variables:
         return {k: v for k, v in self._plain.items() if id(v) not in inside} | weights
 
     def tracked(self) -> dict[str, Any]:
-        """Those of the first step. A model that is built anew takes the old one's place."""
+        """Those of the first step. A model that is built anew takes the old one's place.
+
+        Whatever else begins to train keeps its new names, which end the recording.
+        """
         known = self.known()
         current = {k: v for k, v in known.items() if k in self._weights or id(v) in self._trained}
         if not self._tracked:
@@ -54,9 +57,8 @@ class Variables:
         new = {k: v for k, v in current.items() if k not in self._accounted_for}
         held = set(map(id, self._tracked.values()))
         if any(id(v) in self._trained and id(v) not in held for v in new.values()):
-            if not (successors := _successors(self._tracked, new)):
-                return self._tracked | new
-            self._tracked, self._accounted_for = successors, list(current)
+            self._tracked |= _successors(self._tracked, new)
+            self._accounted_for = list(current)
         return self._tracked
 
     def uses(self) -> dict[str, Use]:
@@ -74,19 +76,20 @@ class Variables:
         return uses
 
 
-def _successors(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any] | None:
+def _successors(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
     """A model that is loaded keeps its layers' names. One that is built again keeps their order."""
 
     def in_layer(name: str) -> str:
         return "/".join(name.partition("#")[0].split("/")[-2:])
 
-    by_name = {in_layer(name): variable for name, variable in new.items()}
-    named = [by_name[in_layer(name)] for name in old if in_layer(name) in by_name]
-    for variables in named, list(new.values())[-len(old) :]:
-        is_whole = len(set(map(id, variables))) == len(old)
-        if is_whole and list(map(shape_of, variables)) == list(map(shape_of, old.values())):
-            return dict(zip(old, variables, strict=True))
-    return None
+    by_name, names = {in_layer(name): name for name in old}, list(old)
+    same_names = [by_name.get(in_layer(name), "") for name in new]
+    latest_first = (names[end - len(new) : end] for end in range(len(names), len(new) - 1, -1))
+    for chosen in same_names, *latest_first:
+        shapes = [shape_of(old[name]) for name in dict.fromkeys(chosen) if name in old]
+        if shapes == list(map(shape_of, new.values())):
+            return dict(zip(chosen, new.values(), strict=True))
+    return new
 
 
 def _unique(name: str, taken: dict[str, Any]) -> str:

@@ -36,7 +36,9 @@ class Adapter:
         self._watch = watch
         self._models: Models | None = None
         self._optimized: list[torch.Tensor] = []
-        self._has_new_parameters = self._closure_has_run = False
+        self._followed = 0
+        """How many of those have been found in the models."""
+        self._closure_has_run = False
         self._disarm: Callable[[], None] | None = None
         self._stepping, self._in_backward = 0, Depth()
         self._called: dict[int, int] = {}
@@ -75,7 +77,6 @@ class Adapter:
         original(optimizer, group)
         known = set(map(id, self._optimized))
         self._optimized += [p for p in optimizer.param_groups[-1]["params"] if id(p) not in known]
-        self._has_new_parameters = True
         self._wait_for_forward()
 
     def _new_optimizer(self, original: Call, *arguments: Any, **keywords: Any) -> None:
@@ -92,9 +93,9 @@ class Adapter:
     def _found_models(self) -> Models:
         if self._models is None:
             self._models = Models(self._optimized, whole=self._watch.needs_start)
-        elif self._has_new_parameters:
-            self._models.resume(self._optimized)
-        self._has_new_parameters = False
+        else:
+            self._models.follow(self._optimized[self._followed :])
+        self._followed = len(self._optimized)
         return self._models
 
     def _replace_weights(self, original: Call, *arguments: Any, **keywords: Any) -> Any:
@@ -210,7 +211,7 @@ class Adapter:
             if tensor.grad is not None and not tensor.is_complex():
                 self._gradients[id(tensor)] = to_array(snapshot(tensor.grad))
         self._wait_for_forward()
-        if not self._found_models().roots:  # no forward pass will show where the step ends
+        if not self._found_models().has_modules:  # no forward pass will show where the step ends
             self._close_if_all_stepped()
 
     def _close_if_all_stepped(self) -> None:
@@ -231,7 +232,7 @@ class Adapter:
             watch.repeat_batch(len(self._losses) * _workers())
         if self._stop_noting:
             self._stop_noting()
-        names = {id(slot.parameter): name for name, slot in models.slots.items()}
+        names = {id(slot.held): name for name, slot in models.slots.items()}
         gradients = {names[key]: own for key, own in self._gradients.items() if key in names}
         settings = [group for groups in self._stepped.values() for group in groups]
         step = Step(self._loss() if watch.in_script else None, tensors, gradients, settings)

@@ -3,7 +3,8 @@
 import gc
 import inspect
 import re
-from collections.abc import Iterator
+import weakref
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -13,89 +14,126 @@ from lockstep.recording.values import Use
 
 WRAPPERS = re.compile(r"^module\.|_orig_mod\.|_checkpoint_wrapped_module\.")
 
+Tensors = Sequence[torch.Tensor]
+
 
 @dataclass(frozen=True)
 class Slot:
-    """Where a tensor is kept. A module may put a new buffer in the old one's place."""
+    """Where a tensor is kept. It does not keep the tensor's module alive."""
 
-    module: nn.Module | None
+    holder: Mapping[str, torch.Tensor | None]
+    """For a buffer, the module's own table, since it may put a new one in the old one's place."""
     role: str
-    parameter: torch.Tensor | None
+    module_id: int | None = None
+    classes: tuple[type, ...] = ()
     in_trained_model: bool = True
 
     @property
+    def held(self) -> torch.Tensor:
+        tensor = self.holder[self.role]
+        assert tensor is not None
+        return tensor
+
+    @property
     def tensor(self) -> torch.Tensor:
-        tensor = getattr(self.module, self.role) if self.parameter is None else self.parameter
-        if not self.in_trained_model:
-            tensor = tensor.detach()  # so that it counts as a buffer
+        tensor = self.held if self.in_trained_model else self.held.detach()  # as a buffer is
         return torch.view_as_real(tensor) if tensor.is_complex() else tensor
+
+
+@dataclass
+class _Model:
+    module: weakref.ref[nn.Module]
+    prefix: str
+    paths: list[str]
+    is_trained: bool
 
 
 class Models:
     """The tensors that optimizers hold, and with `whole` those of every living model too."""
 
-    def __init__(self, optimized: list[torch.Tensor], whole: bool) -> None:
-        self.roots = _roots(optimized) if whole else {}
+    def __init__(self, optimized: Tensors, whole: bool) -> None:
         self.slots: dict[str, Slot] = {}
-        taken: set[int] = set()
-        for place, (name, root) in enumerate(self.roots.items()):
-            is_trained = _rank(root, optimized) < len(optimized)
-            prefix = f"{name}." * (place > 0 or self._trained(optimized) > 1)
-            for path, slot in _slots(root, is_trained):
-                if id(key := getattr(slot.module, slot.role)) not in taken:
-                    taken.add(id(key))
-                    self.slots[prefix + path] = slot
-        bare = [tensor for tensor in optimized if id(tensor) not in taken]
-        names = _variable_names(bare, "parameter")
-        self.slots |= {n: Slot(None, n, tensor) for n, tensor in zip(names, bare, strict=True)}
+        self._models: list[_Model] = []
+        roots = _roots(optimized) if whole else {}
+        is_one_trained = sum(_is_trained(root, optimized) for root in roots.values()) == 1
+        for place, (name, root) in enumerate(roots.items()):
+            self._add(root, "" if is_one_trained and not place else f"{name}.", optimized)
+        self._add_bare(optimized)
+
+    @property
+    def has_modules(self) -> bool:
+        return any(model.is_trained for model in self._models)
 
     @property
     def tensors(self) -> dict[str, torch.Tensor]:
         """But for those that a lazy module has yet to make."""
-        return {k: slot.tensor for k, slot in self.slots.items() if not _is_lazy(slot.parameter)}
+        return {k: slot.tensor for k, slot in self.slots.items() if not _is_lazy(slot.held)}
 
-    def holds(self, tensor: torch.Tensor) -> bool:
-        return any(slot.parameter is tensor for slot in self.slots.values())
+    def follow(self, optimized: Tensors) -> None:
+        """A model that is built anew, as in a resume, takes the place of the one that it is like.
 
-    def resume(self, optimized: list[torch.Tensor]) -> None:
-        """The script has built a model anew. One of the same names takes the old one's place."""
-        new = [tensor for tensor in optimized if not self.holds(tensor)]
-        for name, root in (_roots(new) if new and self.roots else {}).items():
-            if _rank(root, new) == len(new):
-                continue
-            slots = dict(_slots(root, in_trained_model=True))
-            prefixes = ["", *(f"{old}." for old in self.roots)]
-            same = (p for p in prefixes if any(p + path in self.slots for path in slots))
-            if (prefix := next(same, None)) is None:
-                self.slots |= {f"{name}.{path}": slot for path, slot in slots.items()}
-            else:
-                self.slots |= {k: s for p, s in slots.items() if (k := prefix + p) in self.slots}
-        # Any that is left would train unseen. As a new name, it ends the recording.
-        for tensor in (tensor for tensor in new if not self.holds(tensor) and not self.roots):
-            self.slots[name := f"parameter{len(self.slots) + 1}"] = Slot(None, name, tensor)
+        Whatever else begins to train gets new names, which end the recording.
+        """
+        held = {id(slot.held) for slot in self.slots.values()}
+        new = [tensor for tensor in optimized if id(tensor) not in held]
+        if self._models and (new or any(model.module() is None for model in self._models)):
+            roots, old = _roots(new), list(self._models)
+            for name, root in roots.items():
+                if not any(id(parameter) in held for parameter in root.parameters()):
+                    self._succeed(old, name, root, new)
+            self._models = [model for model in self._models if model.module() is not None]
+        self._add_bare(new)
 
-    def uses(self, called: dict[int, int]) -> dict[str, Use]:
+    def uses(self, called: Mapping[int, int]) -> dict[str, Use]:
         """A module that is never called, such as an attention's projection, follows its parent."""
-        order = dict(called)
-        for module in (module for root in self.roots.values() for module in root.modules()):
+        order: dict[int | None, int] = {**called}  # type: ignore[dict-item]
+        roots = [root for model in self._models if (root := model.module()) is not None]
+        for module in (module for root in roots for module in root.modules()):
             for child in module.children():
                 order.setdefault(id(child), order.get(id(module), len(called)))
         return {
             name: Use(
-                layer=name.rpartition(".")[0] if slot.module else name,
+                layer=name.rpartition(".")[0] if slot.classes else name,
                 role=slot.role,
-                order=order.get(id(slot.module), len(called)) + place / len(self.slots),
-                classes=[kind.__name__ for kind in type(slot.module).__mro__],
+                order=order.get(slot.module_id, len(called)) + place / len(self.slots),
+                classes=[kind.__name__ for kind in slot.classes],
                 in_trained_model=slot.in_trained_model,
             )
             for place, (name, slot) in enumerate(self.slots.items())
         }
 
-    def _trained(self, optimized: list[torch.Tensor]) -> int:
-        return sum(_rank(root, optimized) < len(optimized) for root in self.roots.values())
+    def _succeed(self, old: list[_Model], name: str, root: nn.Module, new: Tensors) -> None:
+        """A bystander gives way only once it is gone, since a new one may be just another copy."""
+        is_trained = _is_trained(root, new)
+        paths = [path for path, _ in _slots(root, is_trained)]
+        alike = (model for model in old if (model.paths, model.is_trained) == (paths, is_trained))
+        gone_first = sorted(alike, key=lambda model: model.module() is not None)
+        if gone_first and (is_trained or gone_first[0].module() is None):
+            old.remove(before := gone_first[0])
+            self._models.remove(before)
+            self._add(root, before.prefix, new)
+        elif is_trained:
+            self._add(root, f"{name}.", new)
+
+    def _add(self, root: nn.Module, prefix: str, optimized: Tensors) -> None:
+        """A tensor that is tied or shared goes by its first name."""
+        is_trained = _is_trained(root, optimized)
+        slots, taken = dict(_slots(root, is_trained)), {id(s.held) for s in self.slots.values()}
+        self._models.append(_Model(weakref.ref(root), prefix, list(slots), is_trained))
+        for path, slot in slots.items():
+            if id(slot.held) not in taken:
+                taken.add(id(slot.held))
+                self.slots[prefix + path] = slot
+
+    def _add_bare(self, optimized: Tensors) -> None:
+        held = {id(slot.held) for slot in self.slots.values()}
+        bare = [tensor for tensor in optimized if id(tensor) not in held]
+        for name, tensor in zip(_variable_names(bare, "parameter"), bare, strict=True):
+            own = f"{name}{len(self.slots)}" if name in self.slots else name
+            self.slots[own] = Slot({name: tensor}, name)
 
 
-def _roots(optimized: list[torch.Tensor]) -> dict[str, nn.Module]:
+def _roots(optimized: Tensors) -> dict[str, nn.Module]:
     """The modules with parameters that are part of no other, the trained ones first."""
     gc.collect()
     modules = [item for item in gc.get_objects() if issubclass(type(item), nn.Module)]
@@ -106,41 +144,49 @@ def _roots(optimized: list[torch.Tensor]) -> dict[str, nn.Module]:
     return dict(sorted(named, key=lambda item: (_rank(item[1], optimized), item[0])))
 
 
-def _rank(root: nn.Module, optimized: list[torch.Tensor]) -> int:
+def _rank(root: nn.Module, optimized: Tensors) -> int:
     own = set(map(id, root.parameters()))
     return next((i for i, tensor in enumerate(optimized) if id(tensor) in own), len(optimized))
 
 
-def _slots(root: nn.Module, in_trained_model: bool) -> Iterator[tuple[str, Slot]]:
+def _is_trained(root: nn.Module, optimized: Tensors) -> bool:
+    return _rank(root, optimized) < len(optimized)
+
+
+def _slots(root: nn.Module, is_trained: bool) -> Iterator[tuple[str, Slot]]:
     """What a checkpoint would hold, but for masks of infinities, which have no distance."""
     for path, module in root.named_modules():
         prefix = WRAPPERS.sub("", f"{path}." if path else "")
+        about = id(module), type(module).__mro__, is_trained
         for role, parameter in module.named_parameters(recurse=False):
             if _has_values(parameter):
-                yield prefix + role, Slot(module, role, parameter, in_trained_model)
+                yield prefix + role, Slot({role: parameter}, role, *about)
         for role, buffer in module.named_buffers(recurse=False):
             is_kept = role not in module._non_persistent_buffers_set and not _is_lazy(buffer)
             if is_kept and _has_values(buffer) and not buffer.isinf().any():
-                yield prefix + role, Slot(module, role, None, in_trained_model)
+                yield prefix + role, Slot(module._buffers, role, *about)
 
 
-def _is_lazy(tensor: torch.Tensor | None) -> bool:
-    return tensor is not None and nn.parameter.is_lazy(tensor)
+def _is_lazy(tensor: torch.Tensor) -> bool:
+    return bool(nn.parameter.is_lazy(tensor))
 
 
 def _has_values(tensor: torch.Tensor) -> bool:
     return _is_lazy(tensor) or (tensor.numel() > 0 and not tensor.is_meta)
 
 
-def _variable_names(items: list[nn.Module] | list[torch.Tensor], otherwise: str) -> list[str]:
-    """What the script calls each. The outermost function that knows it has the last word."""
+def _variable_names(items: Sequence[object], otherwise: str) -> list[str]:
+    """What the script calls each: a variable's name, or that of an attribute of one."""
     known: dict[int, str] = {}
-    frame = inspect.currentframe()
+    frame = inspect.currentframe() if items else None
     while frame := frame and frame.f_back:
         if not frame.f_globals.get("__name__", "").startswith("lockstep."):
-            known |= {id(value): name for name, value in frame.f_locals.items()}
-    names: list[str] = []
+            variables = dict(frame.f_locals)
+            owners = (v for v in variables.values() if type(v).__module__ == "__main__")
+            for names in *(getattr(owner, "__dict__", {}) for owner in owners), variables:
+                known |= {id(value): name for name, value in names.items()}
+    chosen: list[str] = []
     for number, item in enumerate(items, start=1):
         name = known.get(id(item))
-        names.append(name if name and name not in names else f"{otherwise}{number}")
-    return names
+        chosen.append(name if name and name not in chosen else f"{otherwise}{number}")
+    return chosen

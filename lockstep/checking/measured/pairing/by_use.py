@@ -6,7 +6,7 @@ Where code may rightly differ, the other readings are offered too.
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby, pairwise, permutations
 from typing import Literal
 
@@ -25,6 +25,8 @@ class Reading:
     """How the port flattens a convolution's output, where the reference does it the other way."""
     order: tuple[int, ...] = ()
     """Of like layers that follow each other in the port, such as query, key and value."""
+    swaps_towers: bool = False
+    """Whether the port calls the second of two like networks first."""
 
 
 def readings(reference: str | None, port: str | None) -> list[Reading]:
@@ -33,7 +35,9 @@ def readings(reference: str | None, port: str | None) -> list[Reading]:
     if (reference == "torch") != (port == "torch"):
         flattens.insert(0, flattens.pop(1 if port == "torch" else 2))
     orders = [(1, 0), *permutations(range(3))]
-    return [*map(Reading, flattens), *(Reading(flattens[0], order) for order in orders)]
+    usual = Reading(flattens[0])
+    reordered = (replace(usual, order=order) for order in orders)
+    return [*map(Reading, flattens), *reordered, replace(usual, swaps_towers=True)]
 
 
 def by_use(references: list[Surveyed], ports: list[Surveyed], reading: Reading) -> Iterator[Pair]:
@@ -46,8 +50,11 @@ def by_use(references: list[Surveyed], ports: list[Surveyed], reading: Reading) 
         for piece in pieces:
             groups[_signature(piece)][side].append(piece)
     for pieces, other_pieces in groups.values():
+        half = len(pieces) // 2 if reading.swaps_towers and len(pieces) % 2 == 0 else 0
         if len(pieces) == len(other_pieces):
-            for reference, port in zip(pieces, other_pieces, strict=True):
+            for reference, port in zip(
+                pieces, other_pieces[half:] + other_pieces[:half], strict=True
+            ):
                 yield Pair(reference, port, is_guess=len(pieces) > 1 or reference.shape[1] > 1)
 
 
