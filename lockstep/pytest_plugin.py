@@ -1,5 +1,6 @@
 """The fixtures. Nothing else of Lockstep loads until a test uses one."""
 
+import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -44,7 +45,9 @@ def assert_trains_alike(request: pytest.FixtureRequest) -> Callable[..., "Result
 
     def diff(reference: Any, port: Any = None, **options: Any) -> "Result":
         __tracebackhide__ = True
-        chosen = _chosen(request, ("port=", "reference="))
+        sides = {"reference=": reference, "port=": port or reference}
+        runnable = (name for name, side in sides.items() if not os.path.isdir(str(side)))  # noqa: PTH112 (a line may be too long for a path)
+        chosen = _chosen(request, tuple(runnable))
         return _required(lockstep.diff(reference, port, **chosen | options), request)
 
     return diff

@@ -151,6 +151,20 @@ def test_a_guess_is_tested_before_it_is_believed(recorded_branches, port, verdic
     assert ("load the same starting weights" in result.message) == (verdict == "inconclusive")
 
 
+def test_a_frozen_layer_of_other_values_is_a_fault_and_no_mere_start():
+    def train(scale):
+        import torch
+
+        model = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.Linear(4, 1))
+        model[0].weight.data *= scale
+        optimizer = torch.optim.SGD(model[1].parameters(), 0.1)
+        model(torch.randn(8, 4)).sin().mean().backward()
+        optimizer.step()
+
+    result = lockstep.diff(partial(train, 1), partial(train, 1.001))
+    assert (result.verdict, result.tensors[0].name) == ("mismatch", "0.weight")
+
+
 def test_a_recorded_port_lends_its_start_and_two_recordings_cannot(recorded_branches, tmp_path):
     live = lockstep.diff(partial(branches, 2), recorded_branches)
     assert (live.verdict, live.pairing.copied_into) == ("match", "reference")

@@ -57,6 +57,8 @@ def diff(
     protect(
         [*files, *(file for side in stored.values() for file in side.folder.iterdir())], [report]
     )
+    if unused := stored.keys() & {*pythons, *devices}:
+        raise InputError(f"The {min(unused)} is a recording: it takes no --python or --device.")
     if "reference" in stored and not stored["reference"].budgets:
         raise InputError(
             f"{reference} was recorded under a launcher, where no tolerance can be measured. Give "

@@ -49,6 +49,8 @@ class Use:
     """Its layer's class, and those that it inherits from."""
     in_trained_model: bool = True
     """False in a bystander, such as a moving average of the weights or a teacher."""
+    is_frozen: bool = False
+    """A layer's weight that no optimizer is given."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -72,6 +72,7 @@ class Variables:
                 order=self._called.get(id(layer), len(self._called)) + place / len(self._tracked),
                 classes=[kind.__name__ for kind in type(layer).__mro__],
                 in_trained_model=id(layer) in self._called or id(variable) in self._trained,
+                is_frozen=not variable.trainable,
             )
         return uses
 

@@ -228,7 +228,7 @@ class Adapter:
     def _report(self, tensors: dict[str, Any]) -> Mapping[str, Array]:
         watch, models = self._watch, self._models or self._found_models()
         if not watch.steps:
-            watch.uses = models.uses(self._called)
+            watch.uses = models.uses(self._called, self._optimized)
             watch.repeat_batch(len(self._losses) * _workers())
         if self._stop_noting:
             self._stop_noting()

@@ -24,7 +24,7 @@ class Slot:
     holder: Mapping[str, torch.Tensor | None]
     """For a buffer, the module's own table, since it may put a new one in the old one's place."""
     role: str
-    module_id: int | None = None
+    module_id: int = 0
     classes: tuple[type, ...] = ()
     in_trained_model: bool = True
 
@@ -84,9 +84,9 @@ class Models:
             self._models = [model for model in self._models if model.module() is not None]
         self._add_bare(new)
 
-    def uses(self, called: Mapping[int, int]) -> dict[str, Use]:
+    def uses(self, called: Mapping[int, int], optimized: Tensors) -> dict[str, Use]:
         """A module that is never called, such as an attention's projection, follows its parent."""
-        order: dict[int | None, int] = {**called}  # type: ignore[dict-item]
+        order, trained = dict(called), {id(tensor) for tensor in optimized}
         roots = [root for model in self._models if (root := model.module()) is not None]
         for module in (module for root in roots for module in root.modules()):
             for child in module.children():
@@ -98,6 +98,7 @@ class Models:
                 order=order.get(slot.module_id, len(called)) + place / len(self.slots),
                 classes=[kind.__name__ for kind in slot.classes],
                 in_trained_model=slot.in_trained_model,
+                is_frozen=isinstance(slot.held, nn.Parameter) and id(slot.held) not in trained,
             )
             for place, (name, slot) in enumerate(self.slots.items())
         }

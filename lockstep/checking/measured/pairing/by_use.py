@@ -60,28 +60,18 @@ def by_use(references: list[Surveyed], ports: list[Surveyed], reading: Reading) 
 
 def leaves_no_choice(tensors: list[Surveyed]) -> bool:
     """Whether a model is a plain chain, in which no two layers could be taken for each other."""
-    layers = [t.whole for t in tensors if t.layout.purpose == "weights" and t.use.in_trained_model]
-    if len(
-        set(
-            map(
-                _signature,
-                tables := [t.whole for t in tensors if t.layout.purpose == "table"] + layers,
-            )
-        )
-    ) < len(tables):
-        return False
-    if any(layer.tensor.layout.is_transposed_convolution for layer in layers):
-        return False
-    return all(
-        _takes(layer) == before.shape[0] or _positions(before, layer)
-        for before, layer in pairwise(layers)
-    )
+    matrices = [t.whole for t in tensors if t.layout.inputs and t.use.in_trained_model]
+    layers = [piece for piece in matrices if piece.tensor.layout.purpose == "weights"]
+    are_distinct = len(set(map(_signature, matrices))) == len(matrices)
+    is_flipped = any(layer.tensor.layout.is_transposed_convolution for layer in layers)
+    fit = (_takes(b) == a.shape[0] or _positions(a, b) for a, b in pairwise(layers))
+    return are_distinct and not is_flipped and all(fit)
 
 
 def _signature(piece: Piece) -> Signature:
     tensor = piece.tensor
     role = tensor.use.role if tensor.quantity.kind == "counter" else ""
-    return tensor.layout.purpose, piece.shape, role, tensor.is_state, tensor.use.in_trained_model
+    return tensor.layout.purpose, piece.shape, role, tensor.is_constant, tensor.use.in_trained_model
 
 
 def _takes(layer: Piece) -> int:

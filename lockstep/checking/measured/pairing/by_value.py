@@ -6,6 +6,7 @@ a few ways, rows are found by a digest that ignores their order, and then the co
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from itertools import product
 
 import numpy as np
 
@@ -31,15 +32,18 @@ def by_value(references: list[Surveyed], ports: list[Surveyed]) -> list[Pair]:
 
 def by_slice(references: list[Surveyed], ports: list[Surveyed]) -> Iterator[Pair]:
     """Vectors that one side holds end to end."""
-    for reference in (tensor for tensor in references if not tensor.is_uniform):
-        for port in (tensor for tensor in ports if not tensor.is_uniform):
-            pieces = [t.as_matrix(tuple(range(t.start.ndim)), ()) for t in (reference, port)]
-            short, long = sorted((t.start.reshape(-1) for t in (reference, port)), key=len)
-            for first in np.flatnonzero(long[: len(long) - len(short) + 1] == short[0]):
-                if np.array_equal(long[(span := slice(first, first + len(short)))], short):
-                    own = (p.with_rows(span) if p.all_rows > len(short) else p for p in pieces)
-                    yield Pair(next(own), next(own))
-                    break
+    own, others = (
+        [t for t in side if t.layout.purpose != "weights" and not t.is_uniform]
+        for side in (references, ports)
+    )
+    for tensors in product(own, others):
+        short, long = sorted((tensor.start.reshape(-1) for tensor in tensors), key=len)
+        firsts = np.flatnonzero(long[: len(long) - len(short) + 1] == short[0])
+        spans = (slice(first, first + len(short)) for first in firsts)
+        if span := next((span for span in spans if np.array_equal(long[span], short)), None):
+            flat = (tensor.as_matrix(tuple(range(tensor.start.ndim)), ()) for tensor in tensors)
+            reference, port = (p.with_rows(span) if p.all_rows > len(short) else p for p in flat)
+            yield Pair(reference, port)
 
 
 def _equal_tensors(references: list[Surveyed], ports: list[Surveyed]) -> Iterator[Pair]:

@@ -20,12 +20,18 @@ class Surveyed:
     """Rounded to the narrower side's format, so that equal starts have equal bits."""
     use: Use
     layout: Layout
-    is_state: bool
-    """Whether it is learned or kept up by training. If not, it is a constant of the model."""
+    changes: bool
+    """Whether training is meant to change it. Only such a tensor has a mere start."""
 
     @property
     def name(self) -> str:
         return self.quantity.name
+
+    @property
+    def is_constant(self) -> bool:
+        """Of the model itself, such as a mask or a table of sines."""
+        is_statistic = self.layout.purpose in ("mean", "variance")
+        return not (self.changes or self.use.is_frozen or is_statistic)
 
     @cached_property
     def is_uniform(self) -> bool:
@@ -97,29 +103,16 @@ def surveyed(survey: Recording, format: Format) -> list[Surveyed]:
         use = opening.uses.get(quantity.name, Use(quantity.name, "", len(survey.tensors)))
         layout = layout_of(opening.framework, use, len(quantity.shape))
         has_moved = not np.array_equal(start, after, equal_nan=True)
-        is_learned = quantity.kind == "parameter" or bool(use.classes and use.role in LEARNED_ROLES)
-        is_state = has_moved or is_learned or layout.purpose in ("mean", "variance")
-        own = rounded(start, format).reshape(quantity.shape)
-        tensors.append(
-            Surveyed(quantity, own, use, layout, is_state and quantity.kind != "counter")
+        is_learned = quantity.kind == "parameter" and not use.is_frozen
+        changes = quantity.kind != "counter" and (
+            has_moved or is_learned or not use.in_trained_model
         )
+        own = rounded(start, format).reshape(quantity.shape)
+        tensors.append(Surveyed(quantity, own, use, layout, changes))
     first_use: dict[str, float] = {}
     for tensor in sorted(tensors, key=lambda tensor: tensor.use.order):
         first_use.setdefault(tensor.use.layer, tensor.use.order)
     return sorted(tensors, key=lambda tensor: (first_use[tensor.use.layer], tensor.use.order))
-
-
-LEARNED_ROLES = {
-    "weight",
-    "bias",
-    "kernel",
-    "embeddings",
-    "gamma",
-    "beta",
-    "in_proj_weight",
-    "in_proj_bias",
-}
-"""A frozen layer's tensors, and a bystander's, count as buffers. These names show what they are."""
 
 
 def rounded(values: Array, format: Format) -> Array:

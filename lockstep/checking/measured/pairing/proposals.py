@@ -11,7 +11,7 @@ from lockstep.checking.measured.pairing.by_value import by_slice, by_value
 from lockstep.checking.measured.pairing.pieces import Pair, Surveyed, surveyed
 from lockstep.checking.precision import held_in
 from lockstep.recording.links import Pairing
-from lockstep.recording.values import Recording, shapes_of, squeezed
+from lockstep.recording.values import Recording, squeezed
 
 Sides = tuple[list[Surveyed], list[Surveyed]]
 
@@ -26,7 +26,7 @@ class Proposal:
     """Whether any right port would have to pair so, although it was found by order of use."""
     starts_apart: list[str]
     state: set[str]
-    """What a start is made of. The other tensors are constants, and are never copied."""
+    """What a start is made of. The other tensors define the model, and are never copied."""
     alone: Sides
     """What only the reference has, and what only the port has."""
 
@@ -36,28 +36,27 @@ def proposals(reference: Recording, port: Recording) -> Iterator[Proposal]:
     format = min((held_in([run]) for run in (reference, port)), key=lambda format: format.bits)
     sides = surveyed(reference, format), surveyed(port, format)
     certain = by_value(*sides)
+    # Sides that share no value drew their frozen weights too. Others have loaded the wrong ones.
+    state = {t.name for t in sides[0] if t.changes or not (certain or t.is_constant)}
     certain += _by_name(_left(sides, certain), certain, sides)
     certain += _biases(_left(sides, certain), certain)
-    certain += by_slice(
-        *([t for t in side if t.layout.purpose != "weights"] for side in _left(sides, certain))
-    )
+    certain += by_slice(*_left(sides, certain))
 
-    # A layer's bias goes with its weights, so it waits for them.
-    left, seen = _left(sides, certain), set()
-    first = [
-        [t for t in own if not _weights_of(t, side)] for own, side in zip(left, sides, strict=True)
-    ]
+    own, other = (
+        [tensor for tensor in left if not _follows_weights(tensor, side)]
+        for left, side in zip(_left(sides, certain), sides, strict=True)
+    )
+    offered = set()
     for reading in readings(reference.opening.framework, port.opening.framework):
-        guesses = list(by_use(first[0], first[1], reading))
-        pairs = certain + guesses
-        pairs += _biases(_left(sides, pairs), guesses)
-        key = tuple(
-            (p.reference.tensor.name, p.port.tensor.name, p.port.rows[0], p.port.columns.tobytes())
-            for p in guesses
-        )
-        if frozenset(key) not in seen:
-            seen.add(frozenset(key))
-            yield _proposal(sides, _complete(pairs))
+        guesses = list(by_use(own, other, reading))
+        if (places := frozenset(map(_places, guesses))) not in offered:
+            offered.add(places)
+            biases = _biases(_left(sides, certain + guesses), guesses)
+            yield _proposal(sides, _complete(certain + guesses + biases), state)
+
+
+def _places(pair: Pair) -> tuple[object, ...]:
+    return pair.reference.tensor, pair.port.tensor, pair.port.rows[0], pair.port.columns.tobytes()
 
 
 def _left(sides: Sides, pairs: Iterable[Pair]) -> Sides:
@@ -80,9 +79,9 @@ def _by_name(left: Sides, pairs: list[Pair], sides: Sides) -> list[Pair]:
     return [Pair.flat(a, b) for a, b in named if squeezed(a.start.shape) == squeezed(b.start.shape)]
 
 
-def _weights_of(bias: Surveyed, side: list[Surveyed]) -> list[Surveyed]:
-    siblings = (t for t in side if t.use.layer == bias.use.layer and t.layout.purpose == "weights")
-    return list(siblings) if bias.layout.purpose == "bias" else []
+def _follows_weights(tensor: Surveyed, side: list[Surveyed]) -> bool:
+    siblings = (own.layout.purpose for own in side if own.use.layer == tensor.use.layer)
+    return tensor.layout.purpose == "bias" and "weights" in siblings
 
 
 def _biases(left: Sides, pairs: list[Pair]) -> list[Pair]:
@@ -110,27 +109,22 @@ def _complete(pairs: list[Pair]) -> list[Pair]:
     return _complete(kept) if partial else pairs
 
 
-def _proposal(sides: Sides, pairs: list[Pair]) -> Proposal:
+def _proposal(sides: Sides, pairs: list[Pair], state: set[str]) -> Proposal:
     alone = _left(sides, pairs)
-    paired = [
-        sorted((t for t in side if t not in own), key=lambda t: t.name)
-        for side, own in zip(sides, alone, strict=True)
-    ]
-    shapes = (shapes_of(tensor.quantity for tensor in side) for side in paired)
+    own, other = (
+        {tensor.name: tensor for tensor in side if tensor not in left}
+        for side, left in zip(sides, alone, strict=True)
+    )
+    shapes = ({name: side[name].quantity.shape for name in sorted(side)} for side in (own, other))
     pairing = Pairing([pair.link for pair in pairs], *shapes)
-    ports = pairing.as_reference({tensor.name: tensor.start for tensor in paired[1]})
+    ports = pairing.as_reference({name: tensor.start for name, tensor in other.items()})
+    apart = (k for k in own if not np.array_equal(own[k].start, ports[k], equal_nan=True))
     has_stray_weights = any(t.layout.purpose == "weights" for side in alone for t in side)
     return Proposal(
         pairing,
         guessed={pair.reference.tensor.name for pair in pairs if pair.is_guess},
         is_only_choice=all(map(leaves_no_choice, sides)) and not has_stray_weights,
-        starts_apart=[
-            t.name
-            for t in sides[0]
-            if t.name in ports
-            and t.is_state
-            and not np.array_equal(t.start, ports[t.name], equal_nan=True)
-        ],
-        state={tensor.name for tensor in paired[0] if tensor.is_state},
+        starts_apart=[name for name in apart if name in state],
+        state=state & own.keys(),
         alone=alone,
     )
