@@ -1,11 +1,13 @@
 """A script sees its own writes as on a real disk, and the user's files stay as they were."""
 
+import contextlib
 import json
 import os
 import shutil
 import tempfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -18,11 +20,20 @@ OLD = b"the user's own"
 NAMES = st.sampled_from(
     ["a", "b", "new", "d", "d/a", "d/new", "d/e", "d/e/a", "new/a", "link", "to-d/a"]
 )
+
+
+def from_inside(path, other):
+    with contextlib.chdir(path):
+        Path("./seen").write_text(str(sorted(own.name for own in Path("../d").iterdir())))
+
+
 ACTIONS = {
     "write": lambda path, other: path.write_text("new"),
     "append": lambda path, other: path.open("a").write("more"),
     "create": lambda path, other: path.open("x").close(),
     "truncate": lambda path, other: os.truncate(path, 2),
+    "savetxt": lambda path, other: np.savetxt(str(path), [1]),
+    "from-inside": from_inside,
     "touch": lambda path, other: path.touch(),
     "unlink": lambda path, other: path.unlink(),
     "mkdir": lambda path, other: path.mkdir(),
@@ -100,4 +111,35 @@ def test_a_script_that_saves_and_resumes(
     monkeypatch.chdir(tmp_path)
     result = lockstep.diff(job_recording, f"{job_scripts}/saves.py {framework} {how}")
     assert result.verdict == "match", result
+    assert contents(tmp_path) == before
+
+
+WRITES_ASIDE = """
+import io, multiprocessing, os, subprocess, sys
+def log():
+    open("a", "a").write("more")
+if __name__ == "__main__":
+    (child := multiprocessing.get_context("spawn").Process(target=log)).start()
+    child.join()
+    assert open("a").read() == "the user's ownmore"
+    os.mkdir("out")
+    exec(sys.argv[1])
+"""
+
+
+@pytest.mark.parametrize(
+    ("last", "said"),
+    [
+        ("pass", "without an update"),
+        ("io.FileIO('a', 'w')", "cannot keep this way of writing off a"),
+        ("subprocess.run(['ls', 'out'], check=True)", "make it before you run this"),
+    ],
+    ids=["spawned", "raw", "other-program"],
+)
+def test_writes_that_pass_python_by(write, tmp_path, monkeypatch, last, said):
+    write("a", OLD)
+    write("script.py", WRITES_ASIDE)
+    before = contents(tmp_path)
+    monkeypatch.chdir(tmp_path)
+    assert said in lockstep.diff(f'script.py "{last}"').message
     assert contents(tmp_path) == before

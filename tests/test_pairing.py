@@ -157,7 +157,8 @@ def test_a_frozen_layer_of_other_values_is_a_fault_and_no_mere_start():
 
         model = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.Linear(4, 1))
         model[0].weight.data *= scale
-        optimizer = torch.optim.SGD(model[1].parameters(), 0.1)
+        model[0].requires_grad_(False)
+        optimizer = torch.optim.SGD(model.parameters(), 0.1)
         model(torch.randn(8, 4)).sin().mean().backward()
         optimizer.step()
 

@@ -119,7 +119,7 @@ def test_a_line_may_begin_with_python_and_a_path_may_have_spaces(write):
     [
         ({"lr": 0.1}, "--lr does not apply"),
         ({"steps": 10**7}, "--steps"),
-        ({"report": "a.py"}, "in use"),
+        ({"report": "b.py"}, "is a Python file"),
     ],
 )
 def test_a_bad_option(write, options, said):
@@ -147,7 +147,7 @@ def test_the_first_format_still_opens(root, job_scripts):
     [
         ("values.bin", lambda old: old[:-4], "values.bin is cut short"),
         ("gradients.bin", lambda old: old[::-1], "gradients.bin has changed"),
-        ("tables.npz", None, "tables.npz is cut short"),
+        ("tables.npz", None, "tables.npz is missing"),
         ("recording.json", lambda old: old[:-40], "not a usable lockstep-recording"),
         ("recording.json", lambda old: old.replace(b'_version": 1', b'_version": 2'), "Upgrade"),
         ("recording.json", lambda old: old.replace(b'"uses"', b'"gone"'), "lacks 'uses'"),
@@ -157,7 +157,7 @@ def test_a_damaged_recording(job_recording, tmp_path, file, damage, said):
     path = shutil.copytree(job_recording, tmp_path / "copy") / file
     path.write_bytes(damage(path.read_bytes())) if damage else path.unlink()
     with pytest.raises(InputError, match=said):
-        lockstep.diff(path.parent)
+        lockstep.diff(path.parent, job_recording)
 
 
 def test_record_replaces_a_recording_only_and_only_when_it_succeeds(job_recording, write, tmp_path):

@@ -140,7 +140,8 @@ def _wrong_ending(comparison: Comparison) -> tuple[Divergence, str] | None:
         return _other_shapes(steps + 1, shapes_of(comparison.tensors), shapes_of(tensors))
     if steps != expected_steps:
         extent = "goes on past" if steps > expected_steps else f"ends after {steps} of"
-        message = f"The run {extent} the {expected_steps} step(s) that it should have."
+        who = "port" if port.sketched else "run"  # a backend is no port
+        message = f"The {who} {extent} the {expected_steps} step(s) that it should have."
         return Divergence(min(steps, expected_steps) + 1, "loss"), message
     return None
 

@@ -36,7 +36,7 @@ app = typer.Typer(
 
 TABLE = "CSV or other delimited text, .gz, Parquet, .xlsx, .npz, or - for standard input."
 SCRIPT = 'A script with its arguments, in quotes: "train.py --lr 0.1" or "-m package.train".'
-TAKES_SCRIPTS = {"ignore_unknown_options": True, "help_option_names": ["--help"]}  # for "-m pkg"
+TAKES_SCRIPTS = {"ignore_unknown_options": True, "allow_extra_args": True}  # to hint at quotes
 Data = Annotated[str | None, Argument(metavar="[DATA]", help=TABLE, show_default=False)]
 Backends = Annotated[str, Option(metavar="NAMES", help="Which implementations run.")]
 Backend = Annotated[str, Option(metavar="NAME", help="numpy, tf or torch.")]
@@ -89,6 +89,7 @@ def check(
 @app.command(context_settings=TAKES_SCRIPTS)
 @with_flags(SCRIPTS, JSON, REPORT)
 def diff(
+    context: typer.Context,
     reference: Annotated[str, Argument(metavar="REFERENCE", help=f"{SCRIPT} Or a recording.")],
     port: Annotated[
         str | None, Argument(metavar="[PORT]", help="The same. Default: the reference again.")
@@ -97,18 +98,21 @@ def diff(
 ) -> None:
     """Judge two training scripts as they are, with no edits and no name map."""
     with outcome(options) as conclude:
+        require_quotes(context.args)
         conclude(lockstep.diff(reference, port, **options))
 
 
 @app.command(context_settings=TAKES_SCRIPTS)
 @with_flags(SCRIPTS, JSON)
 def record(
+    context: typer.Context,
     script: Annotated[str, Argument(metavar="SCRIPT", help=SCRIPT)],
     output: Annotated[Path, Option("-o", "--output", metavar="DIR", help="The folder to write.")],
     **options: Any,
 ) -> None:
     """Store one side of a diff, to compare later or elsewhere. It also runs under torchrun."""
     with outcome(options) as conclude:
+        require_quotes(context.args)
         conclude(lockstep.record(script, output, **options))
 
 
@@ -179,6 +183,13 @@ def tour(
         conclude(lockstep.tour(output=output, backends=backends))
 
 
+def require_quotes(words_left_over: list[str]) -> None:
+    if words_left_over:
+        from lockstep.running.scripts import IN_QUOTES
+
+        raise lockstep.InputError(f"{words_left_over[0]} is a word too many. {IN_QUOTES}")
+
+
 @contextmanager
 def outcome(options: dict[str, Any], stderr: bool = False) -> Iterator[Any]:
     """Give the function that prints a result and exits with its verdict. An error exits with 2."""
@@ -240,7 +251,9 @@ def main() -> None:
     for stream in sys.stdout, sys.stderr:
         stream.reconfigure(errors="replace")  # type: ignore[union-attr]
     try:
-        app(prog_name="lockstep")
+        # A script's line that begins with -m would be read as options.
+        words = [f"python {word}" if word.startswith("-m ") else word for word in sys.argv[1:]]
+        app(words, prog_name="lockstep")
     except Exception:  # a fault of Lockstep's own must not exit with 1, which means a mismatch
         sys.excepthook(*sys.exc_info())
         sys.exit(2)

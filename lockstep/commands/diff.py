@@ -57,6 +57,8 @@ def diff(
     protect(
         [*files, *(file for side in stored.values() for file in side.folder.iterdir())], [report]
     )
+    if stored and port is None:
+        raise InputError("A recording agrees with itself. Give the side to compare it with.")
     if unused := stored.keys() & {*pythons, *devices}:
         raise InputError(f"The {min(unused)} is a recording: it takes no --python or --device.")
     if "reference" in stored and not stored["reference"].budgets:
@@ -87,6 +89,6 @@ def diff(
 
 
 def _side(source: object) -> Script | InMemory | Stored:
-    if not callable(source) and os.path.isdir(line := str(source)):  # noqa: PTH112 (a line may be too long for a path)
-        return recordings.load(Path(line))
-    return runnable(source)
+    folder = "" if callable(source) else str(source).removesuffix(recordings.INDEX)
+    is_folder = os.path.isdir(folder)  # noqa: PTH112 (a line may be too long for a path)
+    return recordings.load(Path(folder)) if is_folder else runnable(source)

@@ -50,7 +50,7 @@ class Use:
     in_trained_model: bool = True
     """False in a bystander, such as a moving average of the weights or a teacher."""
     is_frozen: bool = False
-    """A layer's weight that no optimizer is given."""
+    """A layer's weight that is not being trained."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,6 +97,13 @@ class Recording:
     """Tensors that were yielded beside those that were asked for."""
     strays: dict[str, int] = field(default_factory=dict)
     """Those of them that changed, with the first step at which they did."""
+    unwatched: dict[str, list[float]] = field(default_factory=dict)
+    """A script's copies of its weights that are not recorded, such as an average in a dict.
+
+    Each has its distance from the weights after each step, which is 0 until it exists.
+    """
+    changed_after: int | None = None
+    """The first step after which a script changed its parameters out of sight."""
     warnings: list[str] = field(default_factory=list)
 
     device: str | None = None

@@ -35,7 +35,6 @@ class Watch:
     wants_gradients: bool = False
     in_script: bool = False
     """A generator yields its own tensors, so it is only watched for what it does not yield."""
-    last_step: int | None = None
     wanted_start: Mapping[str, Array] = field(default_factory=dict)
     on_start: Callable[[Mapping[str, Any]], None] = lambda tensors: None
     """Is shown the tensors before anything is copied from them."""
@@ -48,6 +47,8 @@ class Watch:
     framework: str | None = None
     device: str | None = None
     """For an adapter that can only report copies."""
+    unwatched: dict[str, list[float]] = field(default_factory=dict)
+    changed_after: int | None = None
     backward_passes: int = 0
     steps: int = 0
 
@@ -88,6 +89,13 @@ class Watch:
         """The first update was made of so many such passes."""
         if self.batch_shape:
             self.batch_shape[0] *= max(1, times)
+
+    def note_copy(self, name: str, step: int, distance: float) -> None:
+        """Something that looks like a copy of the weights, and is kept where no adapter follows."""
+        distances = self.unwatched.setdefault(name, [])
+        distances += [0.0] * (step - len(distances))
+        if step and math.isfinite(distance):
+            distances[step - 1] = distance
 
     def report(self, framework: str, step: Step) -> Mapping[str, Array]:
         self.framework, self.steps = framework, self.steps + 1

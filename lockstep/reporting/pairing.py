@@ -38,12 +38,14 @@ def statements(paired: Paired, names_strays: bool) -> list[tuple[str, str]]:
         said.append(
             ("paired", f"{len(by_use):,} of {len(paired.tensors):,} tensors by their order of use.")
         )
-    alone = {"reference": paired.only_in_reference, "port": paired.only_in_port}
-    return said + [
-        (f"only in the {side}", f"{listing(names, NAMES_SHOWN)}.")
-        for side, names in alone.items()
-        if names and names_strays
-    ]
+    own, other = paired.only_in_reference, paired.only_in_port
+    alone = {
+        "only in the reference": [name for name in own if name not in other],
+        "only in the port": [name for name in other if name not in own],
+        "unlike on the two sides": [name for name in own if name in other],
+    }
+    listed = [(label, f"{listing(names, NAMES_SHOWN)}.") for label, names in alone.items() if names]
+    return said + listed * names_strays
 
 
 def _spread(mean: float, spread: float) -> str:

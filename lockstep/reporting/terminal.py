@@ -37,7 +37,8 @@ def show(result: object, console: Console) -> None:
         table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
         for number, heading in enumerate(grid.header):
             table.add_column(plain(heading), justify="right" if number else "left", overflow="fold")
-        for row in grid.rows[: grid.terminal_rows]:
+        is_one_more = len(grid.rows) - 1 == grid.terminal_rows  # that takes a line either way
+        for row in grid.rows if is_one_more else grid.rows[: grid.terminal_rows]:
             table.add_row(*map(plain, row))
         if left_out := len(grid.rows) - table.row_count:
             table.add_row(f"and {left_out:,} more")

@@ -114,7 +114,7 @@ def _statements(result: Result) -> list[tuple[str, str]]:
         said.append(("so far", f"The run matches through step {steps:,}. {stop}"))
     if result.verdict != "mismatch":  # whose table says so, and has more pressing things to say
         said += [("not judged", text) for text in unjudged(result)]
-    if result.pairing and result.runs:
+    if result.pairing and result.runs and result.verdict != "error":
         said += pairing.statements(result.pairing, names_strays=result.verdict == "mismatch")
     return [*said, ("rerun", result.reproduce)] if result.reproduce else said
 

@@ -6,6 +6,7 @@ and the frameworks must be the other environment's.
 
 import sys
 from importlib.machinery import ModuleSpec, PathFinder
+from importlib.util import find_spec
 from pathlib import Path
 
 PACKAGES = {"lockstep", "lockstep_spec", "impl_numpy", "impl_tf", "impl_torch"}
@@ -21,6 +22,8 @@ class OwnPackages:
 sys.meta_path.insert(0, OwnPackages())  # also in any process that a port spawns
 
 if __name__ == "__main__":
+    if not find_spec("numpy"):
+        sys.exit(f"NumPy is not installed for {sys.executable}, and Lockstep needs it there.")
     from lockstep.running.worker import serve
 
     serve()

@@ -15,6 +15,7 @@ from typing import NoReturn
 from lockstep.recording.recorder import Plan, Recorder
 from lockstep.recording.scripts import surroundings
 from lockstep.recording.scripts.follower import Follower
+from lockstep.recording.scripts.overlay import Overlay
 from lockstep.recording.values import Recording
 from lockstep.running import devices, preloading
 from lockstep.running.observations import peak_bytes, version_of, warnings_given
@@ -26,6 +27,8 @@ from lockstep_spec import InputError
 
 ANSWERED_STATUS = 86  # of a run that has sent its answer. A script would hardly exit with it.
 INTERPRETER = re.compile(r"python[\d.]*(\.exe)?")
+NOT_FOUND = re.compile(r"No such file|open|exist|CalledProcessError")
+IN_QUOTES = 'A side is a script with its arguments, all in quotes: "train.py --lr 0.1".'
 LAUNCHERS = "torchrun", "accelerate", "deepspeed"
 
 
@@ -62,9 +65,9 @@ class Script:
                     "`torchrun --nproc-per-node 2 -m lockstep record train.py -o DIR`, and give "
                     "DIR."
                 )
-            case [first, *_]:
+            case [first, *_] if not first.startswith("-"):
                 raise InputError(f"Cannot read {first}: no such script or recording.")
-        raise InputError('A side is a script with its arguments, such as "train.py --lr 0.1".')
+        raise InputError(IN_QUOTES)
 
     @property
     def folder(self) -> Path:
@@ -144,17 +147,19 @@ class RunScript:
 
         try:
             follower = Follower(recorder, end)
-            surroundings.enter(Path(self.overlay), Path(self.temporary), map(Path, self.ours))
+            overlay = surroundings.enter(
+                Path(self.overlay), Path(self.temporary), map(Path, self.ours)
+            )
             preloading.note_frameworks(self._notes)
             with warnings_given() as given, follower.watch.watching():
-                self._execute()
+                self._execute(overlay)
                 follower.script_ended()
         except BaseException as error:
             with suppress(Exception):
                 follower.watch.end_step()  # its last update may be all that was asked for
             end(error)
 
-    def _execute(self) -> None:
+    def _execute(self, overlay: Overlay) -> None:
         try:
             if isinstance(self.script, Script):
                 self.script.run()
@@ -164,6 +169,15 @@ class RunScript:
         except SystemExit as stop:
             if stop.code:
                 raise
+        except Exception as error:
+            with overlay.busy():
+                private = overlay.private_folders()
+            if private and NOT_FOUND.search(f"{type(error).__name__} {error}"):
+                error.add_note(
+                    f"Under Lockstep, {private[-1]} exists only for Python's own file functions. "
+                    "If another program or compiled code must use it, make it before you run this."
+                )
+            raise
 
     def _completed(self, seen: Recording, follower: Follower, warnings: list[str]) -> Recording:
         remedy = "A script chooses its own device: give it the argument that does so."

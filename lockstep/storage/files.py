@@ -55,6 +55,8 @@ def protect(inputs: list[object], outputs: list[PathLike | None]) -> None:
                 f"An output must be a path, not a {type(output).__name__}. Features and labels "
                 "are given as one pair: (features, labels)."
             )
+        if Path(output).suffix == ".py":  # as when the output's own name was left out
+            raise InputError(f"{output} is a Python file, which Lockstep does not write over.")
         if any(_is_same(Path(output), path) for path in taken):
             raise InputError(f"{output} is already in use by this command: choose another name.")
         taken.append(Path(output))

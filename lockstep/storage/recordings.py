@@ -25,6 +25,8 @@ from lockstep_spec import Array, InputError
 FORMAT, VERSION = "lockstep-recording", 1
 INDEX, START, TABLES = "recording.json", "start.bin", "tables.npz"
 FILES = START, "values.bin", "gradients.bin", TABLES
+MADE_WITH = "version", "device", "dtype"
+NOTED = "shows_loss", "warnings", "unwatched", "changed_after"
 BLOCK_BYTES = 1 << 24
 
 
@@ -49,15 +51,8 @@ class Stored:
     def record(self, plan: Plan) -> Recording:
         plan = replace(plan, pairing=self.pairing, parts=self.parts)
         seen = kept(plan, partial(self._stream, plan))
-        own = self.run
-        return replace(
-            seen,
-            fused=own.fused,
-            device=own.device,
-            dtype=own.dtype,
-            version=own.version,
-            warnings=own.warnings,
-        )
+        same = "fused", *MADE_WITH, *NOTED
+        return replace(seen, **{key: getattr(self.run, key) for key in same})
 
     def _stream(self, plan: Plan, on_rows: Any) -> Recording:
         recorder = Recorder(plan, lambda rows: isinstance(rows, Recording) or on_rows(rows))
@@ -124,11 +119,10 @@ def complete(
     content = {
         "script": script,
         "asked_steps": asked_steps,
-        "made_with": {"version": run.version, "device": run.device, "dtype": run.dtype},
+        "made_with": {key: getattr(run, key) for key in MADE_WITH},
         "framework": opening.framework,
         "batch_shape": opening.batch_shape,
-        "shows_loss": run.shows_loss,
-        "warnings": run.warnings,
+        **{key: getattr(run, key) for key in NOTED},
         "tensors": [asdict(tensor) | {"format": tensor.format.name} for tensor in survey.tensors],
         "parts": survey.fused,
         "started": [tensor.name for tensor in started],
@@ -159,8 +153,7 @@ def load(folder: Path) -> Stored:
             tables["losses"][:, None],
             optimizers=content["optimizers"],
             fused=content["parts"],
-            shows_loss=content["shows_loss"],
-            warnings=content["warnings"],
+            **{key: content[key] for key in NOTED},
             **content["made_with"],
         )
         start = Pins(
@@ -191,8 +184,9 @@ def _check_of(path: Path) -> dict[str, int]:
 
 
 def _require_whole(path: Path, expected: dict[str, int]) -> None:
-    size = path.stat().st_size if path.is_file() else 0
-    if size < expected["bytes"]:
+    if not path.is_file():
+        raise ValueError(f"{path.name} is missing. Copy or record it again")
+    if (size := path.stat().st_size) < expected["bytes"]:
         raise ValueError(
             f"{path.name} is cut short, at {size:,} of {expected['bytes']:,} bytes. Copy or record "
             "it again"

@@ -35,7 +35,8 @@ def take_step(carried, batch):
     (params, state), (x, y) = carried, batch
     loss, gradients = jax.value_and_grad(lambda p: ((Linen().apply(p, x) - y) ** 2).mean())(params)
     updates, state = optimizer.update(gradients, state, params)
-    return (optax.apply_updates(params, updates), state), loss
+    params = optax.apply_updates(params, updates)
+    return (jax.tree.map(lambda p: 0.99 * p, params) if "shrinks" in WAYS else params, state), loss
 
 
 @nnx.jit

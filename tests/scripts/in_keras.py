@@ -11,7 +11,9 @@ def dense(weights):
 
 
 parts = 2 if "accumulates" in WAYS else None
-optimizer = keras.optimizers.SGD(RATE, MOMENTUM, gradient_accumulation_steps=parts)
+optimizer = keras.optimizers.SGD(
+    RATE, MOMENTUM, gradient_accumulation_steps=parts, use_ema="average" in WAYS
+)
 if "scaler" in WAYS:
     optimizer = keras.optimizers.LossScaleOptimizer(optimizer)
 norm = layers.LayerNormalization(epsilon=1e-3 if "other-epsilon" in WAYS else 1e-5)

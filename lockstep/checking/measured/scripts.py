@@ -8,6 +8,7 @@ import numpy as np
 
 from lockstep.checking.comparison import Comparison
 from lockstep.checking.judge import differs_in_loss_alone
+from lockstep.checking.measured.blind_spots import in_view_of_copies, in_view_of_late_changes
 from lockstep.checking.measured.examination import Examination, examine, examine_against_stored
 from lockstep.checking.measured.mistakes import explained
 from lockstep.checking.measured.pairing.choice import LOAD_EQUAL_WEIGHTS, Choice, Gradients, choose
@@ -26,6 +27,7 @@ from lockstep.running.subjects import LiveScript
 from lockstep.storage.recordings import Stored
 
 NO_COMMON_START = "The two recordings began at other values, and neither can be run again."
+UNWATCHED = "a copy of the weights that is not recorded"
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,7 +82,7 @@ def judge_scripts(
         return Result(Inconclusive(), f"{NO_COMMON_START} {LOAD_EQUAL_WEIGHTS}", pairing=paired)
 
     examination = _examined(sides.aligned(choice.proposal), choice, steps, pins_path)
-    examination = choice.unless_a_guess(examination)
+    examination = in_view_of_copies(in_view_of_late_changes(choice.unless_a_guess(examination)))
     result = result_of(explained(examination, None), _remarks(examination), examination)
     return replace(result, pairing=paired)
 
@@ -89,6 +91,8 @@ def _examined(sides: _Sides, choice: Choice, steps: int, pins_path: Path) -> Exa
     def amend(comparison: Comparison, plain: Recording) -> Comparison:
         """Lockstep only infers a script's loss, so it is no fault if that alone differs."""
         comparison = choice.with_strays(comparison, plain)
+        unwatched = dict.fromkeys([*plain.unwatched, *comparison.port.unwatched], UNWATCHED)
+        comparison = replace(comparison, unjudged=unwatched | dict(comparison.unjudged))
         is_shown = plain.shows_loss and comparison.port.shows_loss
         counts = is_shown and not differs_in_loss_alone(comparison)
         return comparison if counts else comparison.without_loss()
@@ -113,6 +117,6 @@ def _remarks(examination: Examination) -> Iterator[str]:
     row = int(np.argmax(np.abs(own - true)))
     yield (
         f"The loss was not judged. It differs (at step {row + 1}, {own[row]:.6g} against the "
-        f"reference's {true[row]:.6g}) where the updates agree, as it does with a factor or a "
-        "penalty that one side applies elsewhere."
+        f"reference's {true[row]:.6g}) where the updates agree. A factor or a penalty that one "
+        "side applies elsewhere can do that."
     )

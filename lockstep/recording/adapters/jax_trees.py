@@ -1,5 +1,6 @@
 """JAX's trees of parameters: their names, the order of their use, and writing into them."""
 
+import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
@@ -91,9 +92,10 @@ def _used(jaxpr: Any, numbers: dict[Any, int]) -> Iterator[int]:
 def uses(names: list[str], order: list[int]) -> dict[str, Use]:
     """A statistic takes no gradient, so the order leaves it out. Pairing goes by its layer's."""
     places = {number: place for place, number in enumerate(order)}
-    return {
-        name: Use(
-            *name.removeprefix("batch_stats/").rpartition("/")[::2], places.get(i, len(order) + i)
-        )
-        for i, name in enumerate(names)
-    }
+    found = {}
+    for number, name in enumerate(names):
+        layer, _, role = name.removeprefix("batch_stats/").rpartition("/")
+        if numbered := re.fullmatch(r"([A-Za-z]+)_?(\d+)", role):  # as in w1 and b1
+            layer, role = f"{layer}/{numbered[2]}", numbered[1]
+        found[name] = Use(layer, role, places.get(number, len(order) + number))
+    return found

@@ -78,7 +78,11 @@ class Adapter:
         done = [own for own, count in updates.items() if count >= 1]
         if not done:
             return
+        for applied in done if not self._watch.steps else ():
+            self._variables.add_averages(applied.optimizer)
         watch, tensors = self._watch, self._variables.tracked()
+        for name, distance in self._variables.copies_made_later():
+            watch.note_copy(name, watch.steps + 1, distance)
         if max(updates.values()) >= 2 and watch.in_script:
             watch.refuse(
                 InputError(

@@ -1,11 +1,13 @@
 """Keeping track of a Keras script's variables, and naming them."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import keras
+import numpy as np
 
-from lockstep.recording.tensors import shape_of
+from lockstep.recording.tensors import shape_of, to_array
 from lockstep.recording.values import Use
 
 
@@ -32,6 +34,28 @@ class Variables:
         if is_new and variable.trainable:
             self._plain[_unique(named.get("name") or "variable", self._plain)] = variable
         return variable
+
+    def add_averages(self, optimizer: Any) -> None:
+        """With `use_ema`, these are what `fit` leaves in the model."""
+        averages = optimizer._model_variables_moving_average if optimizer.use_ema else ()
+        for weight, average in zip(optimizer._trainable_variables, averages, strict=False):
+            self._weights[_unique(f"average/{getattr(weight, 'path', '')}", self._weights)] = (
+                average
+            )
+
+    def copies_made_later(self) -> Iterator[tuple[str, float]]:
+        """A model like the first step's that came after it, and how far the latest lies off."""
+        later = [
+            v
+            for k, v in self.known().items()
+            if k in self._weights and k not in self._accounted_for
+        ]
+        pairs = list(zip(later[-len(self._tracked) :], self._tracked.values(), strict=False))
+        if len(pairs) == len(self._tracked) and all(shape_of(a) == shape_of(b) for a, b in pairs):
+            yield (
+                "a later model",
+                math.hypot(*(np.linalg.norm(to_array(a) - to_array(b)) for a, b in pairs)),
+            )
 
     def called(self, layer: Any) -> None:
         self._called.setdefault(id(layer), len(self._called))

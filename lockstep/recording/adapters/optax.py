@@ -5,6 +5,7 @@ order of the program, and the last of them hands back the parameters to go on wi
 """
 
 import inspect
+import operator
 from collections.abc import Callable
 from functools import partial, wraps
 from typing import Any
@@ -34,6 +35,8 @@ class Adapter:
     def __init__(self, watch: Watch) -> None:
         self._watch, self._trees = watch, trees.Trees()
         self._latest: dict[str, Array] = {}
+        self._left: dict[str, Array] = {}
+        """The parameters as they were handed back."""
         self._differentiating, self._transforming, self._mapping = Depth(), Depth(), Depth()
         self._forget_step()
         if jax.device_count() > 1 and not watch.in_script:
@@ -49,6 +52,8 @@ class Adapter:
         watch.wrap(optax.MultiSteps, "update", self._accumulate)
         watch.wrap(optax, "apply_updates", self._apply_updates)
         watch.wrap(jax, "value_and_grad", partial(self._differentiate, with_value=True))
+        for name in "incremental_update", "periodic_update":
+            watch.wrap(optax, name, partial(self._average, f"optax.{name}"))
         watch.wrap(jax, "vmap", self._vmap)
         watch.wrap(jax, "grad", partial(self._differentiate, with_value=False))
         self._value_and_grad = jax.value_and_grad.__wrapped__  # type: ignore[attr-defined]
@@ -197,6 +202,8 @@ class Adapter:
 
     def _report(self, names: list[str], before: list[Any], after: list[Any]) -> list[Any]:
         watch, own = self._watch, dict(zip(names, map(np.array, after), strict=True))
+        if watch.changed_after is None and not all(map(self._is_as_left, names, before)):
+            watch.changed_after = watch.steps
         if self._is_accumulating:
             return list(own.values())
         if not watch.steps:
@@ -211,8 +218,21 @@ class Adapter:
         )  # JAX code averages its micro-batches
         step = Step(loss, dict(self._latest), gradients, list(self._settings.values()), set(names))
         self._forget_step()
-        pins = watch.report("jax", step)
-        return [np.asarray(pins.get(k, v), v.dtype).reshape(v.shape) for k, v in own.items()]
+        for name, pin in watch.report("jax", step).items():
+            own[name] = np.asarray(pin, own[name].dtype).reshape(own[name].shape)
+        self._left |= own
+        return list(own.values())
+
+    def _is_as_left(self, name: str, values: Any) -> bool:
+        return name not in self._left or self._left[name].tobytes() == np.asarray(values).tobytes()
+
+    def _average(
+        self, name: str, original: Call, new_tensors: Any, *more: Any, **named: Any
+    ) -> Any:
+        average = original(new_tensors, *more, **named)
+        distance = optax.tree.norm(jax.tree.map(operator.sub, average, new_tensors))
+        self._tell(lambda own: self._watch.note_copy(name, self._watch.steps, float(own)), distance)
+        return average
 
     def _note_statistics(self, statistics: Any, is_start: bool) -> None:
         names = [f"{STATISTICS}/{name}" for name in trees.paths(statistics)]

@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.nn.modules.lazy import LazyModuleMixin
 from torch.nn.modules.module import register_module_forward_pre_hook
 from torch.optim.optimizer import (
     Optimizer,
@@ -36,8 +37,10 @@ class Adapter:
         self._watch = watch
         self._models: Models | None = None
         self._optimized: list[torch.Tensor] = []
+        self._trainable: set[int] = set()
+        """Those that took gradients when their optimizer was made. A GAN may switch that later."""
         self._followed = 0
-        """How many of those have been found in the models."""
+        """How many of the optimized have been found in the models."""
         self._closure_has_run = False
         self._disarm: Callable[[], None] | None = None
         self._stepping, self._in_backward = 0, Depth()
@@ -53,6 +56,7 @@ class Adapter:
         watch.wrap(torch, "compile", self._compile)
         watch.wrap(nn.Module, "load_state_dict", self._replace_weights)
         watch.wrap(nn.Module, "_apply", self._replace_weights)  # such as .half()
+        watch.wrap(LazyModuleMixin, "_infer_parameters", self._initialize_lazily)
         for handle in (
             register_optimizer_step_pre_hook(torch.compiler.disable(self._before_update)),
             register_optimizer_step_post_hook(torch.compiler.disable(self._after_update)),
@@ -61,9 +65,8 @@ class Adapter:
         watch.until_the_end(self._stop_waiting)
 
     def end_step(self) -> None:
-        """What the script did to its weights after it had stopped training is left out."""
         if self._stepped and self._models:
-            self._report(self._before_evaluation or self._models.tensors)
+            self._report(self._before_loading or self._models.tensors)
 
     def _forget_step(self) -> None:
         self._losses: list[tuple[Any, float] | None] = []
@@ -71,12 +74,13 @@ class Adapter:
         self._loss_scale = 1.0
         self._stepped: dict[Optimizer, list[Settings]] = {}
         self._gradients: dict[int, Array] = {}
-        self._before_evaluation: dict[str, Any] | None = None
+        self._before_loading: dict[str, Any] | None = None
 
     def _add_group(self, original: Call, optimizer: Optimizer, group: dict[str, Any]) -> None:
         original(optimizer, group)
         known = set(map(id, self._optimized))
         self._optimized += [p for p in optimizer.param_groups[-1]["params"] if id(p) not in known]
+        self._trainable |= {id(p) for p in optimizer.param_groups[-1]["params"] if p.requires_grad}
         self._wait_for_forward()
 
     def _new_optimizer(self, original: Call, *arguments: Any, **keywords: Any) -> None:
@@ -99,7 +103,12 @@ class Adapter:
         return self._models
 
     def _replace_weights(self, original: Call, *arguments: Any, **keywords: Any) -> Any:
-        self._leave_training()
+        """If the script trains no further, as after loading its best weights, the step ended."""
+        if self._stepped and self._models and self._watch.in_script and not self._before_loading:
+            self._before_loading = {
+                name: tensor.detach().clone().requires_grad_(tensor.requires_grad)
+                for name, tensor in self._models.tensors.items()
+            }
         if self._optimized:
             self._wait_for_forward()
         return original(*arguments, **keywords)
@@ -135,7 +144,6 @@ class Adapter:
 
     def _enter_model(self, inputs: list[Any]) -> None:
         if not torch.is_grad_enabled():
-            self._leave_training()
             return
         self._stop_waiting()
         self._close_step()
@@ -150,20 +158,11 @@ class Adapter:
         if not torch.compiler.is_compiling():
             self._called.setdefault(id(module), len(self._called))
 
-    def _leave_training(self) -> None:
-        """The script evaluates or loads. If it trains no further, its last step ended here."""
-        if (
-            not (self._stepped and self._models and self._watch.in_script)
-            or self._before_evaluation
-        ):
-            return
-        if self._watch.steps + 1 == self._watch.last_step:
-            self.end_step()
-        else:
-            self._before_evaluation = {
-                name: tensor.detach().clone().requires_grad_(tensor.requires_grad)
-                for name, tensor in self._models.tensors.items()
-            }
+    def _initialize_lazily(self, original: Call, module: nn.Module, /, *more: Any) -> None:
+        original(module, *more)
+        if self._models and self._watch.needs_start and not self._watch.steps:
+            made = self._models.tensors.items()
+            self._watch.begin({k: v for k, v in made if k not in self._watch.start})
 
     def _scale(self, original: Call, scaler: Any, outputs: Any) -> Any:
         scaled = original(scaler, outputs)
@@ -206,7 +205,8 @@ class Adapter:
             return
         self._closure_has_run = False
         groups, wanted = optimizer.param_groups, self._watch.wants_gradients
-        self._stepped[optimizer] = [settings_of(type(optimizer).__name__, g) for g in groups]
+        name = type(optimizer).__name__
+        self._stepped[optimizer] = [settings_of(name, g | {"params": None}) for g in groups]
         for tensor in (tensor for group in groups if wanted for tensor in group["params"]):
             if tensor.grad is not None and not tensor.is_complex():
                 self._gradients[id(tensor)] = to_array(snapshot(tensor.grad))
@@ -228,8 +228,12 @@ class Adapter:
     def _report(self, tensors: dict[str, Any]) -> Mapping[str, Array]:
         watch, models = self._watch, self._models or self._found_models()
         if not watch.steps:
-            watch.uses = models.uses(self._called, self._optimized)
+            watch.uses = models.uses(self._called, self._trainable)
             watch.repeat_batch(len(self._losses) * _workers())
+        for name, distance in (
+            models.copies_elsewhere() if watch.in_script and _workers() == 1 else ()
+        ):
+            watch.note_copy(name, watch.steps + 1, distance)
         if self._stop_noting:
             self._stop_noting()
         names = {id(slot.held): name for name, slot in models.slots.items()}

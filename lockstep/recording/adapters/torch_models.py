@@ -1,15 +1,18 @@
 """Finding a PyTorch script's models, and naming their tensors."""
 
 import gc
-import inspect
+import math
 import re
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
+from typing import Any
 
 import torch
 from torch import nn
 
+from lockstep.recording.adapters.variables import names_of, script_variables
 from lockstep.recording.values import Use
 
 WRAPPERS = re.compile(r"^module\.|_orig_mod\.|_checkpoint_wrapped_module\.")
@@ -57,7 +60,7 @@ class Models:
         roots = _roots(optimized) if whole else {}
         is_one_trained = sum(_is_trained(root, optimized) for root in roots.values()) == 1
         for place, (name, root) in enumerate(roots.items()):
-            self._add(root, "" if is_one_trained and not place else f"{name}.", optimized)
+            self._add(root, "" if is_one_trained and not place else self._prefix(name), optimized)
         self._add_bare(optimized)
 
     @property
@@ -84,9 +87,9 @@ class Models:
             self._models = [model for model in self._models if model.module() is not None]
         self._add_bare(new)
 
-    def uses(self, called: Mapping[int, int], optimized: Tensors) -> dict[str, Use]:
+    def uses(self, called: Mapping[int, int], trained: set[int]) -> dict[str, Use]:
         """A module that is never called, such as an attention's projection, follows its parent."""
-        order, trained = dict(called), {id(tensor) for tensor in optimized}
+        order = dict(called)
         roots = [root for model in self._models if (root := model.module()) is not None]
         for module in (module for root in roots for module in root.modules()):
             for child in module.children():
@@ -103,6 +106,28 @@ class Models:
             for place, (name, slot) in enumerate(self.slots.items())
         }
 
+    def copies_elsewhere(self) -> Iterator[tuple[str, float]]:
+        """The script's variables that hold a copy of each trained tensor, with their distances."""
+        slots = [slot for slot in self.slots.values() if not _is_lazy(slot.held)]
+        trained = [s.held for s in slots if s.in_trained_model and s.held.requires_grad]
+        own = [slot.held for slot in slots] + [t.grad for t in trained if t.grad is not None]
+        addresses = set(map(_address, own))
+        for name, value in dict(script_variables()).items() if trained else ():
+            others = (t for t in _tensors_in(value, 2 * len(slots)) if _address(t) not in addresses)
+            # Each search goes on from where the last one ended, so the order must be the same.
+            copies = [next((c for c in others if c.shape == t.shape), None) for t in trained]
+            pairs = [(c, t) for c, t in zip(copies, trained, strict=True) if c is not None]
+            if len(pairs) == len(trained):
+                yield (
+                    name,
+                    math.hypot(*(float((c.detach().to(t) - t.detach()).norm()) for c, t in pairs)),
+                )
+
+    def _prefix(self, name: str) -> str:
+        """A variable may have the name of another model's layer."""
+        is_taken = any(own.startswith(f"{name}.") for own in self.slots)
+        return self._prefix(f"{name}_") if is_taken else f"{name}."
+
     def _succeed(self, old: list[_Model], name: str, root: nn.Module, new: Tensors) -> None:
         """A bystander gives way only once it is gone, since a new one may be just another copy."""
         is_trained = _is_trained(root, new)
@@ -114,7 +139,7 @@ class Models:
             self._models.remove(before)
             self._add(root, before.prefix, new)
         elif is_trained:
-            self._add(root, f"{name}.", new)
+            self._add(root, self._prefix(name), new)
 
     def _add(self, root: nn.Module, prefix: str, optimized: Tensors) -> None:
         """A tensor that is tied or shared goes by its first name."""
@@ -129,19 +154,20 @@ class Models:
     def _add_bare(self, optimized: Tensors) -> None:
         held = {id(slot.held) for slot in self.slots.values()}
         bare = [tensor for tensor in optimized if id(tensor) not in held]
-        for name, tensor in zip(_variable_names(bare, "parameter"), bare, strict=True):
+        for name, tensor in zip(names_of(bare, "parameter"), bare, strict=True):
             own = f"{name}{len(self.slots)}" if name in self.slots else name
             self.slots[own] = Slot({name: tensor}, name)
 
 
 def _roots(optimized: Tensors) -> dict[str, nn.Module]:
     """The modules with parameters that are part of no other, the trained ones first."""
+    script_variables()  # Python holds on to what it last found there
     gc.collect()
     modules = [item for item in gc.get_objects() if issubclass(type(item), nn.Module)]
     modules = [module for module in modules if "_modules" in vars(module)]
     children = {id(child) for module in modules for child in module.children()}
     roots = [m for m in modules if id(m) not in children and any(map(_has_values, m.parameters()))]
-    named = zip(_variable_names(roots, "model"), roots, strict=True)
+    named = zip(names_of(roots, "model"), roots, strict=True)
     return dict(sorted(named, key=lambda item: (_rank(item[1], optimized), item[0])))
 
 
@@ -168,26 +194,25 @@ def _slots(root: nn.Module, is_trained: bool) -> Iterator[tuple[str, Slot]]:
                 yield prefix + role, Slot(module._buffers, role, *about)
 
 
+def _tensors_in(value: object, most: int) -> Iterator[torch.Tensor]:
+    """Those of a model, a dict or a list that holds nothing else, and not a data set's many."""
+    items: Any = value
+    items = list(items.parameters()) if issubclass(type(items), nn.Module) else items
+    items = list(items.values()) if issubclass(type(items), dict) and len(items) <= most else items
+    is_short_list = type(items) is list and len(items) <= most
+    return takewhile(
+        lambda item: torch.is_tensor(item) and not _is_lazy(item), items if is_short_list else ()
+    )
+
+
+def _address(tensor: torch.Tensor) -> int:
+    is_plain = type(tensor) in (torch.Tensor, nn.Parameter) and tensor.layout == torch.strided
+    return tensor.data_ptr() if is_plain else id(tensor)
+
+
 def _is_lazy(tensor: torch.Tensor) -> bool:
     return bool(nn.parameter.is_lazy(tensor))
 
 
 def _has_values(tensor: torch.Tensor) -> bool:
     return _is_lazy(tensor) or (tensor.numel() > 0 and not tensor.is_meta)
-
-
-def _variable_names(items: Sequence[object], otherwise: str) -> list[str]:
-    """What the script calls each: a variable's name, or that of an attribute of one."""
-    known: dict[int, str] = {}
-    frame = inspect.currentframe() if items else None
-    while frame := frame and frame.f_back:
-        if not frame.f_globals.get("__name__", "").startswith("lockstep."):
-            variables = dict(frame.f_locals)
-            owners = (v for v in variables.values() if type(v).__module__ == "__main__")
-            for names in *(getattr(owner, "__dict__", {}) for owner in owners), variables:
-                known |= {id(value): name for name, value in names.items()}
-    chosen: list[str] = []
-    for number, item in enumerate(items, start=1):
-        name = known.get(id(item))
-        chosen.append(name if name and name not in chosen else f"{otherwise}{number}")
-    return chosen

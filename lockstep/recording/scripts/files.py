@@ -2,9 +2,11 @@
 
 import builtins
 import errno
+import gc
 import io
 import os
 import shutil
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache, partial
@@ -17,6 +19,8 @@ from lockstep.recording.scripts.overlay import Overlay
 Call = Callable[..., Any]
 Handler = Callable[..., Any]
 """Takes the overlay, the original function, and its arguments."""
+
+WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT
 
 _overlay: Overlay | None = None
 
@@ -93,8 +97,7 @@ def by_mode(place: int, keyword: str) -> Handler:
 def _open(
     overlay: Overlay, original: Call, path: Any, flags: int, *more: Any, **named: Any
 ) -> Call:
-    changes = flags & (os.O_WRONLY | os.O_RDWR | os.O_CREAT)
-    handler = moved("to_change" if changes else "to_read", follow=not flags & os.O_EXCL)
+    handler = moved("to_change" if flags & WRITING else "to_read", follow=not flags & os.O_EXCL)
     return handler(overlay, original, path, flags, *more, **named)
 
 
@@ -153,12 +156,15 @@ def _require_empty(overlay: Overlay, path: str) -> None:
 
 
 def _change_folder(overlay: Overlay, original: Call, path: Any) -> Call:
-    is_the_users = local_path(path) is None or Path(os.fsdecode(path)).is_dir()
-    return partial(original, path) if is_the_users else moved("to_read")(overlay, original, path)
+    return partial(original, overlay.to_enter(folder) if (folder := local_path(path)) else path)
+
+
+def _current_folder(overlay: Overlay, original: Call) -> Call:
+    return partial(str, overlay.find(".").seen)
 
 
 def _list(overlay: Overlay, original: Call, path: Any = ".") -> Call:
-    if (folder := local_path(path)) is None or not overlay.has_changed(folder):
+    if (folder := local_path(path)) is None or overlay.find(folder).is_untouched:
         return partial(original, path)
     names = overlay.names_in(folder)
     own = list(map(os.fsencode, names)) if isinstance(path, bytes) else names
@@ -227,8 +233,32 @@ def redirect_python() -> None:
         "rename replace": _rename,
         "listdir scandir": _list,
         "chdir": _change_folder,
+        "getcwd": _current_folder,
     }
     for names, handler in handlers.items():
         for name in names.split():
             redirect(os, name, handler)
     redirect(shutil, "rmtree", _remove)
+    _replace_kept_copies_of(builtins.open)
+    sys.addaudithook(_refuse_other_writes)
+
+
+def _replace_kept_copies_of(wrapper: Any) -> None:
+    """NumPy and bz2 are imported already, and have put `open` into tables of their own."""
+    original, imports_own = wrapper.__wrapped__, vars(sys.modules["_io"])
+    for table in gc.get_referrers(original):
+        if isinstance(table, dict) and table is not imports_own and "__wrapped__" not in table:
+            table |= {key: wrapper for key, value in table.items() if value is original}
+
+
+def _refuse_other_writes(event: str, arguments: tuple[Any, ...]) -> None:
+    """Python announces each file that it opens, also by ways that cannot be redirected."""
+    if (
+        event == "open"
+        and _overlay
+        and arguments[2] & WRITING
+        and (path := local_path(arguments[0]))
+    ):
+        with _overlay.busy() as is_the_scripts_call:
+            if is_the_scripts_call and "__pycache__" not in path and _overlay.is_users(path):
+                raise PermissionError(f"Lockstep cannot keep this way of writing off {path}.")

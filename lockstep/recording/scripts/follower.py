@@ -35,7 +35,6 @@ class Follower:
             compiles=plan.compiles,
             wants_gradients=plan.survey or plan.updates,
             in_script=True,
-            last_step=plan.limit,
             wanted_start=recorder.as_own(recorder.steerer.start(self._start)),
             on_start=self._require_size,
             refuse=end,
@@ -88,5 +87,6 @@ class Follower:
             self._end(error)
 
     def _stop(self) -> NoReturn:
-        seen = self._recorder.finish()
-        self._end(replace(seen, device=self.watch.device or seen.device))
+        seen, watch = self._recorder.finish(), self.watch
+        seen = replace(seen, unwatched=watch.unwatched, changed_after=watch.changed_after)
+        self._end(replace(seen, device=watch.device or seen.device))

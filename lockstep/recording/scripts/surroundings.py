@@ -3,10 +3,12 @@
 import getpass
 import os
 import random
+import runpy
 import sys
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from multiprocessing import spawn
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +18,7 @@ from lockstep.recording.patching import around_import, when_imported, wrap
 from lockstep.recording.scripts import files, saves
 from lockstep.recording.scripts.overlay import Overlay
 
+BOOTSTRAP = Path(__file__).parents[2] / "running/bootstrap.py"  # it makes Lockstep importable
 SEED = 0
 FRAMEWORKS = "torch", "torch._dynamo", "tensorflow", "keras", "jax", "optax"
 ENVIRONMENT = {
@@ -55,16 +58,38 @@ def prepare() -> None:
     os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(compiled))
 
 
-def enter(overlay: Path, temporary: Path, ours: Iterable[Path]) -> None:
+def enter(folder: Path, temporary: Path, ours: Iterable[Path]) -> Overlay:
     """For the rest of this process's life. `ours` are the folders that Lockstep writes to."""
-    temporary.mkdir(parents=True, exist_ok=True)
-    tempfile.tempdir = str(temporary)
     os.environ["MLFLOW_TRACKING_URI"] = f"sqlite:///{temporary / 'mlflow.db'}"
     caches = [Path(os.environ[name]) for name in CACHE_VARIABLES if os.environ.get(name)]
     caches += [Path.home() / name for name in CACHES_AT_HOME]
     caches = [cache for cache in caches if not Path.cwd().is_relative_to(cache.resolve())]
-    files.protect(Overlay(overlay, [*ours, temporary, *caches, *map(Path, DEVICES)]))
+    overlay = _protect_files(folder, temporary, [*ours, temporary, *caches, *map(Path, DEVICES)])
     _seed()
+    return overlay
+
+
+def _protect_files(folder: Path, temporary: Path, unprotected: list[Path]) -> Overlay:
+    """Here, and in any process that multiprocessing starts afresh, such as a data loader's."""
+    prepare()
+    tempfile.tempdir = str(temporary)
+    files.protect(overlay := Overlay(folder, unprotected))
+    first = [
+        _Call(runpy.run_path, str(BOOTSTRAP)),
+        _Call(_protect_files, folder, temporary, unprotected),
+    ]
+    wrap(spawn, "get_preparation_data", lambda original, name: original(name) | {"lockstep": first})
+    return overlay
+
+
+class _Call:
+    """Is made when a new process unpickles what its parent has sent it."""
+
+    def __init__(self, function: Callable[..., object], *arguments: object) -> None:
+        self._call = function, arguments
+
+    def __reduce__(self) -> tuple[Callable[..., object], tuple[object, ...]]:
+        return self._call
 
 
 def _seed() -> None:

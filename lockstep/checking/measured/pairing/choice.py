@@ -23,6 +23,7 @@ ALIKE = 0.9
 ONLY_ROUNDING = (
     1e-4  # of the median gradient, per element: smaller ones have no direction to compare
 )
+OTHER_CONSTANT = "a constant that the sides give other values"
 LOAD_EQUAL_WEIGHTS = (
     "To be sure, have both sides load the same starting weights, such as from one .npz file. They "
     "are then paired by value, whatever their names and layouts."
@@ -79,7 +80,8 @@ class Choice:
         )
         for side, run, tensors in runs:
             for tensor in tensors:
-                unjudged[tensor.name] = f"only in the {side}"
+                is_in_both = unjudged.get(tensor.name) == "only in the reference"
+                unjudged[tensor.name] = OTHER_CONSTANT if is_in_both else f"only in the {side}"
                 if tensor.name in run.strays and tensor.quantity.kind != "counter":
                     strays.append(Stray(run.strays[tensor.name], tensor.name, side))
         return replace(comparison, unjudged=unjudged, strays=strays)
@@ -121,6 +123,7 @@ class Choice:
                 *(float(measure(own[name])) for own in starts for measure in (np.mean, np.std)),
             )
             for name in self.proposal.starts_apart
+            if name in starts[1]
         ]
         own, other = ([tensor.name for tensor in side] for side in self.proposal.alone)
         by_use = sorted(self.proposal.guessed)

@@ -9,11 +9,12 @@ from lockstep.recording.values import Use
 Purpose = Literal["weights", "table", "bias", "scale", "mean", "variance", "other"]
 
 VECTORS: dict[Purpose, str] = {
-    "bias": r"(\w+_)?bias|beta|b|offset",
+    "bias": r"(\w+_)?bias|beta|b|offset|1",
     "scale": r"weight|gamma|scale|g",
     "mean": r"(running_|moving_)?mean",
     "variance": r"(running_|moving_)?var(iance)?",
 }
+WEIGHTS_LAST = r"\w*kernel|[wW]|weights?|0"  # a plain tree may hold each layer as a pair
 ATTENTION_INPUT = re.compile(r"(query|key|value)$")
 ATTENTION_OUTPUT = re.compile(r"(out|attention_output)$")
 
@@ -37,7 +38,7 @@ def layout_of(framework: str | None, use: Use, ndim: int) -> Layout:
     if ndim >= 2 and framework == "torch" and re.fullmatch(r"(\w+_proj_)?weight", use.role):
         if "LayerNorm" not in use.classes:
             return _outputs_first(use, axes)
-    elif ndim >= 2 and framework != "torch" and use.role.endswith("kernel"):
+    elif ndim >= 2 and framework != "torch" and re.fullmatch(WEIGHTS_LAST, use.role):
         return _outputs_last(use, axes)
     for purpose, pattern in VECTORS.items():
         if re.fullmatch(pattern, use.role):

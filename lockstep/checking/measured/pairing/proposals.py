@@ -38,6 +38,7 @@ def proposals(reference: Recording, port: Recording) -> Iterator[Proposal]:
     certain = by_value(*sides)
     # Sides that share no value drew their frozen weights too. Others have loaded the wrong ones.
     state = {t.name for t in sides[0] if t.changes or not (certain or t.is_constant)}
+    state &= reference.opening.start.keys()
     certain += _by_name(_left(sides, certain), certain, sides)
     certain += _biases(_left(sides, certain), certain)
     certain += by_slice(*_left(sides, certain))
@@ -52,7 +53,15 @@ def proposals(reference: Recording, port: Recording) -> Iterator[Proposal]:
         if (places := frozenset(map(_places, guesses))) not in offered:
             offered.add(places)
             biases = _biases(_left(sides, certain + guesses), guesses)
-            yield _proposal(sides, _complete(certain + guesses + biases), state)
+            pairs = [pair for pair in certain + guesses + biases if not _are_other_constants(pair)]
+            yield _proposal(sides, _complete(pairs), state)
+
+
+def _are_other_constants(pair: Pair) -> bool:
+    """Such as one mask in two conventions. What they do to training is judged, and they are not."""
+    own, other = pair.reference, pair.port
+    are_constant = own.tensor.is_constant and other.tensor.is_constant
+    return are_constant and not np.array_equal(own.values.reshape(-1), other.values.reshape(-1))
 
 
 def _places(pair: Pair) -> tuple[object, ...]:
