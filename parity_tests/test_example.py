@@ -9,7 +9,7 @@ from lockstep import Problem, Recipe
 from lockstep.cases import EXAMPLE_FEATURES, example
 from lockstep.checking.logistic.examination import observe
 from lockstep.checking.logistic.summing_up import compare_sides
-from lockstep.recording.recorder import Plan
+from lockstep.recording.plan import Plan
 from lockstep.running.requests import Predict
 from lockstep.running.targets import describe
 

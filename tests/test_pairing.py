@@ -91,7 +91,7 @@ def test_a_projection_that_is_fused_head_by_head_is_paired_by_value():
     apart |= {f"{name}/bias": np.zeros(6, "f") for name in "qkv"}
     fused = {"all/weight": by_head, "all/bias": np.zeros(18, "f")}
     proposal = next(proposals(survey(apart, "torch"), survey(fused, "torch")))
-    assert (proposal.guessed, proposal.starts_apart) == (set(), [])
+    assert (proposal.guessed, proposal.starts_apart) == ({}, [])
     assert proposal.pairing.as_reference({"all/bias": np.arange(18)})["k/bias"].tolist() == [
         3,
         4,
@@ -164,6 +164,33 @@ def test_a_frozen_layer_of_other_values_is_a_fault_and_no_mere_start():
 
     result = lockstep.diff(partial(train, 1), partial(train, 1.001))
     assert (result.verdict, result.tensors[0].name) == ("mismatch", "0.weight")
+
+
+@pytest.mark.parametrize("fault", ["momentum", "frozen"])
+def test_a_fault_among_like_layers_is_no_doubt_about_their_pairing(fault):
+    def train(seed, fault=None):
+        import torch
+        from torch import nn
+
+        x = torch.randn(32, 6)
+        torch.manual_seed(seed)
+        momentum = 0.01 if fault == "momentum" else 0.1
+        blocks = [
+            [nn.Linear(6, 6, bias=False), nn.BatchNorm1d(6, momentum=momentum), nn.Tanh()]
+            for _ in range(3)
+        ]
+        model = nn.Sequential(
+            *[nn.Identity()] * seed, *(layer for block in blocks for layer in block)
+        )
+        blocks[0][0].weight.register_hook(lambda gradient: gradient * (fault != "frozen"))
+        optimizer = torch.optim.SGD(model.parameters(), 0.1)
+        ((model(x) - x) ** 2).mean().backward()
+        optimizer.step()
+
+    result = lockstep.diff(partial(train, 1), partial(train, 2, fault))
+    wrong = {tensor.name.split(".")[1] for tensor in result.tensors if tensor.wrong}
+    expected = {"momentum": {"running_mean", "running_var"}, "frozen": {"weight"}}[fault]
+    assert (result.verdict, wrong) == ("mismatch", expected), result
 
 
 def test_a_recorded_port_lends_its_start_and_two_recordings_cannot(recorded_branches, tmp_path):

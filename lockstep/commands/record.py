@@ -25,7 +25,7 @@ from lockstep.commands.script_setting import (
     time_limit,
 )
 from lockstep.recording.pins import stored_in
-from lockstep.recording.recorder import Plan
+from lockstep.recording.plan import Plan
 from lockstep.recording.values import Budget, Recording
 from lockstep.reporting import deliver
 from lockstep.results import Recorded

@@ -14,7 +14,8 @@ import impl_numpy
 from lockstep import progress
 from lockstep.cases import Case
 from lockstep.options import Options
-from lockstep.recording.recorder import Plan, record
+from lockstep.recording.plan import Plan
+from lockstep.recording.recorder import record
 from lockstep.running.launcher import Launcher, launching
 from lockstep.running.requests import Bind, Join, Predict, Sum, Total
 from lockstep.running.side import Side

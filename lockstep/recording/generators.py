@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from lockstep.recording.recorder import Recorder, Step, drain
+from lockstep.recording.plan import Step
+from lockstep.recording.recorder import Recorder, drain
 from lockstep.recording.tensors import shape_of, to_array
 from lockstep.recording.trees import as_given, flattened
 from lockstep.recording.values import Opening, Recording, Use

@@ -2,14 +2,14 @@
 
 import time
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from lockstep.recording.links import Pairing
-from lockstep.recording.parts import Parts, find_parts, split, split_quantities
-from lockstep.recording.pins import Pins, require_room, stored_in
+from lockstep.recording.parts import find_parts, split, split_quantities
+from lockstep.recording.pins import require_room, stored_in
+from lockstep.recording.plan import Plan, Step
 from lockstep.recording.sketch import sketch, width
 from lockstep.recording.steering import Steerer, Steering
 from lockstep.recording.tensors import (
@@ -26,8 +26,6 @@ from lockstep.recording.values import (
     Opening,
     Quantity,
     Recording,
-    Settings,
-    Shapes,
     differing,
     squeezed,
     tensors_of,
@@ -40,52 +38,6 @@ MOST_VALUES = 1_000_000_000  # in a model, of which the harness holds about a do
 
 Send = Callable[[Recording | Array], object]
 """Takes a recording with no steps as soon as the quantities are known, and then blocks of rows."""
-
-
-@dataclass(frozen=True)
-class Plan:
-    """What to record of a run, and how to steer it."""
-
-    limit: int
-    """The most steps to take."""
-    shapes: Shapes | None = None
-    """The tensors to record whole. Without them, all that the first step has are sketched."""
-    head: int = 0
-    """How many of the first steps are also kept as they are."""
-    survey: bool = False
-    """Whether to keep the opening."""
-    compiles: bool = True
-    """PyTorch shows no order of use in compiled code, so a run that only surveys turns that off."""
-    updates: bool = False
-    """Whether to record the gradients and the optimizer's settings."""
-    pairing: Pairing | None = None
-    """With this, the recording and the fields below have the reference's names and layouts."""
-    parts: Parts = field(default_factory=dict)
-    """These have columns for each part. The fields below still take them whole."""
-    start: Pins | None = None
-    """The values that a script's tensors are to begin at."""
-    steering: Steering | None = None
-    leave: Pins | None = None
-    """Where to leave the tensors, for another run to be pinned to."""
-    store: str | None = None
-    """The folder in which to keep every step's tensors and gradients whole."""
-
-    def blank(self) -> Recording:
-        """The recording of a run that takes no step."""
-        return Recording(tensors_of(self.shapes or {}), sketched=self.shapes is None)
-
-
-@dataclass(frozen=True)
-class Step:
-    """One update: the loss before it, and the tensors after it."""
-
-    loss: Any
-    """None where a script does not show it."""
-    tensors: Mapping[str, Any]
-    gradients: Mapping[str, Array] = field(default_factory=dict)
-    optimizers: list[Settings] = field(default_factory=list)
-    writable: set[str] | None = None
-    """The tensors that can take a pin now, if not all can."""
 
 
 class Recorder:

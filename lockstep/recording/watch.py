@@ -11,7 +11,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from lockstep.recording.patching import when_imported, wrap
-from lockstep.recording.recorder import Step
+from lockstep.recording.plan import Step
 from lockstep.recording.tensors import overwrite, to_array
 from lockstep.recording.values import Opening, Settings, Use
 from lockstep_spec import Array, LockstepError

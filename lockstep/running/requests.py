@@ -8,7 +8,8 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 
 from lockstep.recording.generators import record_generator
-from lockstep.recording.recorder import Plan, Recorder, record
+from lockstep.recording.plan import Plan
+from lockstep.recording.recorder import Recorder, record
 from lockstep.recording.tensors import device_of, to_array
 from lockstep.recording.trees import FlatProblem
 from lockstep.recording.values import Recording

@@ -12,7 +12,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NoReturn
 
-from lockstep.recording.recorder import Plan, Recorder
+from lockstep.recording.plan import Plan
+from lockstep.recording.recorder import Recorder
 from lockstep.recording.scripts import surroundings
 from lockstep.recording.scripts.follower import Follower
 from lockstep.recording.scripts.overlay import Overlay
@@ -120,7 +121,8 @@ class RunScript:
         if (status := os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])) == ANSWERED_STATUS:
             return ANSWERED
         if status < 0:  # the harness reports a worker's end, with its last output
-            signal.signal(-status, signal.SIG_DFL) if -status != signal.SIGKILL else None
+            with suppress(OSError):  # SIGKILL has no handler to take away
+                signal.signal(-status, signal.SIG_DFL)
             signal.raise_signal(-status)
         os._exit(status)
 

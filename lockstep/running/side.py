@@ -16,7 +16,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from lockstep import progress
-from lockstep.recording.recorder import Plan
+from lockstep.recording.plan import Plan
 from lockstep.recording.trees import batch_shape
 from lockstep.recording.values import Recording
 from lockstep.running import wire

@@ -9,7 +9,7 @@ from typing import Protocol
 from lockstep.recording.links import Pairing
 from lockstep.recording.parts import Parts
 from lockstep.recording.pins import Pins
-from lockstep.recording.recorder import Plan
+from lockstep.recording.plan import Plan
 from lockstep.recording.scripts.surroundings import environment_for
 from lockstep.recording.values import Recording
 from lockstep.running.launcher import Launcher

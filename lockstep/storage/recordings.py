@@ -16,7 +16,8 @@ from lockstep.recording.formats import DTYPES
 from lockstep.recording.links import Pairing
 from lockstep.recording.parts import Parts
 from lockstep.recording.pins import Pins, stored_in
-from lockstep.recording.recorder import Plan, Recorder, Step, drain
+from lockstep.recording.plan import Plan, Step
+from lockstep.recording.recorder import Recorder, drain
 from lockstep.recording.values import Budget, Opening, Quantity, Recording, Use
 from lockstep.running.side import kept
 from lockstep.storage.files import PathLike, read_stored, write_stored

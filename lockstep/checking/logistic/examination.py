@@ -10,7 +10,7 @@ from lockstep.checking.logistic.audit import audit
 from lockstep.checking.logistic.replay import Trial
 from lockstep.checking.precision import held_in
 from lockstep.recording.formats import DTYPES, FLOAT32, FLOAT64, Format
-from lockstep.recording.recorder import Plan
+from lockstep.recording.plan import Plan
 from lockstep.recording.values import Recording
 from lockstep.results import Diagnosis, Finding, most_telling
 from lockstep.running.side import Side

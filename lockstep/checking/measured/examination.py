@@ -18,7 +18,7 @@ from lockstep.checking.measured.reference import WHOLE_STEPS, Reference
 from lockstep.checking.precision import held_in
 from lockstep.recording.formats import FLOAT32, FLOAT64, Format
 from lockstep.recording.pins import Pins, bytes_per_pin
-from lockstep.recording.recorder import Plan
+from lockstep.recording.plan import Plan
 from lockstep.recording.steering import Steering
 from lockstep.recording.values import Budget, Recording
 from lockstep.results import Finding, Inconclusive

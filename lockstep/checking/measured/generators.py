@@ -17,7 +17,7 @@ from lockstep.checking.measured.suspect import VANISHING_RATE
 from lockstep.checking.measured.trials import as_reference, in_parts
 from lockstep.checking.measured.widening import widened
 from lockstep.recording.parts import whole_name
-from lockstep.recording.recorder import Plan
+from lockstep.recording.plan import Plan
 from lockstep.recording.values import Recording, differing
 from lockstep.results import Finding, Inconclusive, Result
 from lockstep.running.side import Side
@@ -33,28 +33,27 @@ def judge_model(
     """The result, and each side's run as it is written."""
     known = reference.subject
     assert isinstance(known, Generator)
-    subject = replace(known, side=port, pairing=None) if isinstance(port, Side) else None
+    candidate = port if isinstance(port, Recording) else replace(known, side=port)
     choice, paired = None, None
-    if subject and (surveys := _surveys_if_needed(subject, reference)):
+    if isinstance(candidate, Generator) and (surveys := _surveys_if_needed(candidate, reference)):
         choice = choose(*surveys)
         paired = choice.shown(*surveys, copied_into=None)
         if obstacle := choice.obstacle():
             return Result(**vars(obstacle), pairing=paired), {}
-        subject = replace(subject, pairing=choice.pairing)
+        candidate = replace(candidate, pairing=choice.pairing)
         if choice.proposal.alone[0]:
             steps = len(reference.plain) if reference.stops_early else None
             reference = as_reference(replace(known, pairing=choice.pairing.of_reference()), steps)
 
-    parts = reference.plain.fused
-    if isinstance(port, Recording):  # it has its tensors as they were when it was saved
-        parts = {name: count for name, count in parts.items() if name not in port.shapes}
-    reference, subject = in_parts(reference, parts), subject and replace(subject, parts=parts)
-
-    examined = partial(_examined, choice=choice)
-    as_written = examined(subject or port, reference, dtype)  # type: ignore[arg-type]
+    parts, subject = reference.plain.fused, None
+    if isinstance(candidate, Generator):
+        candidate = subject = replace(candidate, parts=parts)
+    else:  # it has its tensors as they were when it was saved
+        parts = {name: count for name, count in parts.items() if name not in candidate.shapes}
+    reference, examined = in_parts(reference, parts), partial(_examined, choice=choice)
+    as_written = examined(candidate, reference, dtype)
     wide = widened(subject, as_written, examined) if subject else None
-    deciding: Examination = wide or as_written
-    finding = explained(deciding, subject)
+    finding = explained(wide or as_written, subject)
     remarks = _remarks(finding, as_written, can_run=subject is not None, dtype=dtype)
     result = result_of(finding, remarks, as_written, wide)
     cases = [replace(result.runs["port"], name="setup")]
@@ -87,10 +86,8 @@ def _surveys_if_needed(port: Generator, reference: Reference) -> tuple[Recording
     # At a vanishing rate a generator yields its start, and marks in that tell zeros from zeros.
     marks = np.random.default_rng(0)
     start = {name: _marked(values, marks) for name, values in port.problem.start.items()}
-    problem, recipe = (
-        replace(port.problem, start=start),
-        replace(port.recipe, learning_rate=VANISHING_RATE),
-    )
+    problem = replace(port.problem, start=start)
+    recipe = replace(port.recipe, learning_rate=VANISHING_RATE)
     assert isinstance(reference.subject, Generator)
     own, other = (
         replace(side, problem=problem, recipe=recipe).record(SURVEY)
@@ -112,9 +109,8 @@ def _may_be_rearranged(own: Array, true: Array) -> bool:
 def _marked(values: Array, marks: np.random.Generator) -> Array:
     if values.dtype.kind != "f" or values.size < 2 or (values != values.flat[0]).any():
         return values
-    return (values + MARK * max(1, abs(values.flat[0])) * marks.random(values.shape)).astype(
-        values.dtype
-    )
+    size = MARK * max(1, abs(values.flat[0]))
+    return (values + size * marks.random(values.shape)).astype(values.dtype)
 
 
 def _in_view_of_the_start(

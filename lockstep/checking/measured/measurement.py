@@ -13,7 +13,7 @@ from lockstep.checking.measured.lengths import Apart, Moves
 from lockstep.checking.measured.reference import Reference
 from lockstep.recording.formats import Format
 from lockstep.recording.pins import Pins
-from lockstep.recording.recorder import Plan
+from lockstep.recording.plan import Plan
 from lockstep.recording.steering import Nudge, Steering
 from lockstep.recording.values import Recording
 from lockstep_spec import Array, WorkerError

@@ -8,7 +8,7 @@ from lockstep.checking.measured import lengths
 from lockstep.checking.precision import held_in
 from lockstep.recording.formats import Format
 from lockstep.recording.parts import whole_name
-from lockstep.recording.recorder import Plan
+from lockstep.recording.plan import Plan
 from lockstep.recording.values import Quantity, Recording
 from lockstep.running.subjects import Subject
 from lockstep_spec import Array, WorkerError

@@ -8,7 +8,7 @@ import numpy as np
 from lockstep.checking.comparison import Comparison
 from lockstep.checking.measured import lengths
 from lockstep.checking.measured.reference import WHOLE_STEPS, Reference
-from lockstep.recording.recorder import Plan
+from lockstep.recording.plan import Plan
 from lockstep.recording.values import Recording, rate_of
 from lockstep.running.subjects import Generator
 from lockstep_spec import Array

@@ -7,7 +7,7 @@ import numpy as np
 from lockstep.checking.measured.reference import WHOLE_STEPS, Reference, plain_run
 from lockstep.recording.parts import Parts, split
 from lockstep.recording.pins import Pins
-from lockstep.recording.recorder import Plan
+from lockstep.recording.plan import Plan
 from lockstep.recording.steering import Steering
 from lockstep.recording.trees import batch_shape
 from lockstep.recording.values import Quantity, Recording, squeezed

@@ -14,13 +14,18 @@ import tensorflow as tf
 
 from lockstep.recording.adapters.keras_models import Variables
 from lockstep.recording.patching import Depth
-from lockstep.recording.recorder import Step
+from lockstep.recording.plan import Step
 from lockstep.recording.tensors import overwrite, to_array
 from lockstep.recording.watch import Watch, settings_of
 from lockstep_spec import InputError
 
 Call = Callable[..., Any]
 FUNCTION = type(tf.function(lambda: None))
+SEVERAL_UPDATES = (
+    "One optimizer made several updates from one forward pass, or within one call of a "
+    "tf.function. Lockstep cannot see between them."
+)
+UNDER_A_STRATEGY = "The script trains under a tf.distribute strategy. Run it without one."
 _TALLIES: list[Any] = []  # a function that was traced with one may outlive the run
 
 
@@ -84,12 +89,7 @@ class Adapter:
         for name, distance in self._variables.copies_made_later():
             watch.note_copy(name, watch.steps + 1, distance)
         if max(updates.values()) >= 2 and watch.in_script:
-            watch.refuse(
-                InputError(
-                    "One optimizer made several updates from one forward pass, or within one call "
-                    "of a tf.function. Lockstep cannot see between them."
-                )
-            )
+            watch.refuse(InputError(SEVERAL_UPDATES))
         micro_batches = done[0].calls_per_update
         if not watch.steps:
             watch.uses = self._variables.uses()
@@ -165,7 +165,7 @@ class Adapter:
         self._watch.backward_passes += of_weights
         self._is_setting_up &= not (of_weights and tf.executing_eagerly())
         has_seed = any(seed is not None for seed in (*more[:1], named.get("output_gradients")))
-        if of_weights and self._watch.in_script and not has_seed:
+        if of_weights and self._watch.in_script and not (has_seed or tf.distribute.has_strategy()):
             self._loss = _tally() if self._loss is None else self._loss
             for loss in tf.nest.flatten(self._unscaled.get(id(target), (target, target))[1]):
                 self._loss.assign_add(tf.reduce_sum(tf.cast(loss, "float64")))
@@ -175,7 +175,9 @@ class Adapter:
         self, original: Call, optimizer: Any, grads: Any, trainable_variables: Any = None
     ) -> Any:
         with self._applying.entered() as outermost:  # a loss scale is an optimizer around another
-            if outermost and len(grads):
+            if tf.distribute.has_strategy():
+                self._watch.refuse(InputError(UNDER_A_STRATEGY))
+            elif outermost and len(grads):
                 variables = trainable_variables or optimizer._trainable_variables
                 self._note_update(optimizer, grads, list(variables))
             return original(optimizer, grads, trainable_variables)

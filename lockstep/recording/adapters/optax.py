@@ -16,15 +16,15 @@ import optax
 from jax.experimental import io_callback
 
 from lockstep.recording.adapters import jax_trees as trees
-from lockstep.recording.patching import Depth, when_imported
-from lockstep.recording.recorder import Step
+from lockstep.recording.adapters.flax_statistics import STATISTICS, watch_statistics
+from lockstep.recording.patching import Depth
+from lockstep.recording.plan import Step
 from lockstep.recording.tensors import to_array
 from lockstep.recording.values import Settings
 from lockstep.recording.watch import Watch, settings_of
 from lockstep_spec import Array, InputError
 
 Call = Callable[..., Any]
-STATISTICS = "batch_stats"
 ON_EACH_DEVICE = (
     "The script updates inside pmap or shard_map, where each device would report its own step. "
     "Lockstep can follow it on one device, or sharded under jax.jit."
@@ -57,8 +57,7 @@ class Adapter:
         watch.wrap(jax, "vmap", self._vmap)
         watch.wrap(jax, "grad", partial(self._differentiate, with_value=False))
         self._value_and_grad = jax.value_and_grad.__wrapped__  # type: ignore[attr-defined]
-        watch.until_the_end(when_imported(["flax.linen"], self._watch_linen))
-        watch.until_the_end(when_imported(["flax.nnx"], self._watch_nnx))
+        watch_statistics(watch, self._note_statistics, self._differentiating)
 
     def end_step(self) -> None:
         jax.effects_barrier()
@@ -95,9 +94,8 @@ class Adapter:
         if callable(schedule := given.arguments.get("learning_rate")):
 
             def rate_at(count: Any) -> Any:
-                self._tell(
-                    lambda rate: settings.update(learning_rate=float(rate)), rate := schedule(count)
-                )
+                rate = schedule(count)
+                self._tell(lambda own: settings.update(learning_rate=float(own)), rate)
                 return rate
 
             given.arguments["learning_rate"] = rate_at
@@ -151,9 +149,8 @@ class Adapter:
 
         @wraps(fun)
         def differentiated(*inputs: Any, **keywords: Any) -> Any:
-            with (
-                self._differentiating.entered() as outermost
-            ):  # a penalty may take its own gradient
+            # A penalty may take a gradient of its own, inside the loss.
+            with self._differentiating.entered() as outermost:
                 trains = outermost and self._trees.knows(inputs[first])
                 if trains and self._watch.surveys and not self._watch.uses:
                     function = self._surveyed(fun, first)
@@ -213,9 +210,8 @@ class Adapter:
         self._latest |= own
         given = [gradients for gradients in self._gradients if gradients.keys() == own.keys()]
         gradients = {k: np.mean([each[k] for each in given], axis=0) for k in names if given}
-        loss = (
-            np.mean(self._losses) if self._losses else None
-        )  # JAX code averages its micro-batches
+        # JAX code averages its micro-batches' gradients, where PyTorch code adds them up.
+        loss = np.mean(self._losses) if self._losses else None
         step = Step(loss, dict(self._latest), gradients, list(self._settings.values()), set(names))
         self._forget_step()
         for name, pin in watch.report("jax", step).items():
@@ -246,27 +242,3 @@ class Adapter:
 
         if names:
             self._tell(keep, jax.lax.stop_gradient(jax.tree.leaves(statistics)))
-
-    def _watch_linen(self) -> None:
-        from flax import linen
-
-        def apply(original: Call, module: Any, variables: Any, *more: Any, **named: Any) -> Any:
-            result = original(module, variables, *more, **named)
-            if self._differentiating.inside and named.get("mutable") and STATISTICS in result[1]:
-                self._note_statistics(variables.get(STATISTICS), is_start=True)
-                self._note_statistics(result[1][STATISTICS], is_start=False)
-            return result
-
-        self._watch.wrap(linen.Module, "apply", apply)
-
-    def _watch_nnx(self) -> None:
-        from flax import nnx
-
-        def call(
-            is_start: bool, original: Call, own: Any, /, model: Any, *more: Any, **named: Any
-        ) -> Any:
-            self._note_statistics(nnx.state(model, nnx.BatchStat), is_start)
-            return original(own, model, *more, **named)
-
-        self._watch.wrap(nnx.Optimizer, "__init__", partial(call, True))
-        self._watch.wrap(nnx.Optimizer, "update", partial(call, False))

@@ -23,7 +23,7 @@ from torch.utils._pytree import tree_leaves
 
 from lockstep.recording.adapters.torch_models import Models
 from lockstep.recording.patching import Depth, wrap
-from lockstep.recording.recorder import Step
+from lockstep.recording.plan import Step
 from lockstep.recording.tensors import overwrite, snapshot, to_array
 from lockstep.recording.values import Settings
 from lockstep.recording.watch import Watch, settings_of
@@ -177,8 +177,9 @@ class Adapter:
                 self._closure_has_run = self._stepping > 0
                 self._close_step()
                 self._watch.backward_passes += 1
-                loss = sum(leaf.detach().sum() for leaf in tree_leaves(tensors))
-                self._losses.append((loss, self._loss_scale) if grad_tensors is None else None)
+                is_loss = grad_tensors is None and all(map(torch.is_tensor, tree_leaves(tensors)))
+                losses = (leaf.detach().sum() for leaf in tree_leaves(tensors))
+                self._losses.append((sum(losses), self._loss_scale) if is_loss else None)
             original(tensors, grad_tensors, *more, **named)
 
     def _scaled_step(
@@ -230,10 +231,9 @@ class Adapter:
         if not watch.steps:
             watch.uses = models.uses(self._called, self._trainable)
             watch.repeat_batch(len(self._losses) * _workers())
-        for name, distance in (
-            models.copies_elsewhere() if watch.in_script and _workers() == 1 else ()
-        ):
-            watch.note_copy(name, watch.steps + 1, distance)
+        if watch.in_script and _workers() == 1:  # a sharded copy would have to be gathered
+            for name, distance in models.copies_elsewhere():
+                watch.note_copy(name, watch.steps + 1, distance)
         if self._stop_noting:
             self._stop_noting()
         names = {id(slot.held): name for name, slot in models.slots.items()}

@@ -6,7 +6,8 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from lockstep.recording.recorder import Recorder, Step, require_size
+from lockstep.recording.plan import Step
+from lockstep.recording.recorder import Recorder, require_size
 from lockstep.recording.tensors import quantities_of, shape_of
 from lockstep.recording.values import Recording
 from lockstep.recording.watch import Watch

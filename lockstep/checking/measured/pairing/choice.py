@@ -1,5 +1,6 @@
 """Choosing among pairings by their first gradients, and keeping a guess from blaming the port."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 
@@ -12,7 +13,7 @@ from lockstep.checking.measured.pairing.proposals import Proposal, proposals
 from lockstep.checking.power import Power
 from lockstep.recording.links import Pairing
 from lockstep.recording.parts import whole_name
-from lockstep.recording.recorder import Plan
+from lockstep.recording.plan import Plan
 from lockstep.recording.values import Recording
 from lockstep.results import Divergence, Finding, Inconclusive, Mismatch, Paired, StartSpread
 from lockstep_spec import Array
@@ -20,9 +21,8 @@ from lockstep_spec import Array
 SURVEY = Plan(1, head=1, survey=True, compiles=False)
 ALIKE = 0.9
 """The cosine that confirms a pair. Unrelated gradients have about 0, and a mild fault 0.99."""
-ONLY_ROUNDING = (
-    1e-4  # of the median gradient, per element: smaller ones have no direction to compare
-)
+ONLY_ROUNDING = 1e-4
+"""Of the median gradient, per element. Smaller ones have no direction to compare."""
 OTHER_CONSTANT = "a constant that the sides give other values"
 LOAD_EQUAL_WEIGHTS = (
     "To be sure, have both sides load the same starting weights, such as from one .npz file. They "
@@ -50,7 +50,12 @@ class Choice:
 
     @property
     def unconfirmed(self) -> set[str]:
-        return {k for k in self.proposal.guessed if self.cosines.get(k, 0) < ALIKE}
+        """A tensor with no gradient, such as a running statistic, goes with its layer."""
+        guessed = self.proposal.guessed
+        layers = {
+            guessed[name].use.layer for name, cosine in self.cosines.items() if cosine >= ALIKE
+        }
+        return {name for name, tensor in guessed.items() if tensor.use.layer not in layers}
 
     def obstacle(self) -> Finding | None:
         """Where each side trains something that has no partner, there is nothing to run."""
@@ -107,13 +112,19 @@ class Choice:
         if finding.verdict != "mismatch" or comparison is None or row >= len(comparison):
             return set()
         seen = zip(comparison.tensors, Power.of([comparison]).seen[:row].T, strict=True)
-        doubted = self.unconfirmed - {whole_name(t.name) for t, steps in seen if steps.any()}
-        if self.proposal.is_only_choice:
-            return set()
-        if not self.is_confirmed and doubted.intersection(self.proposal.starts_apart):
-            return doubted  # a start that went to the wrong layer changes everything
+        agreed = {whole_name(tensor.name) for tensor, steps in seen if steps.any()}
+        guessed = {k: tensor for k, tensor in self.proposal.guessed.items() if k not in agreed}
+        is_sure = self.is_confirmed or self.proposal.is_only_choice
+        if not is_sure and guessed.keys() & self.proposal.starts_apart:
+            return set(guessed)  # a start that went to the wrong layer changes everything
+        # Otherwise the loss is right, and only those are wrong that were taken for each other.
+        kinds = {
+            k: (guessed[k].use.role, guessed[k].start.shape) for k in self.unconfirmed - agreed
+        }
+        counts = Counter(kinds.values())
+        confusable = {name for name, kind in kinds.items() if counts[kind] > 1}
         wrong = {whole_name(tensor.name) for tensor in finding.tensors if tensor.wrong}
-        return wrong if wrong <= doubted and comparison.shares[row, 0] <= 1 else set()
+        return wrong if wrong <= confusable and comparison.shares[row, 0] <= 1 else set()
 
     def shown(self, reference: Recording, port: Recording, copied_into: str | None) -> Paired:
         starts = reference.opening.start, self.pairing.as_reference(port.opening.start)

@@ -21,7 +21,7 @@ class Proposal:
     """Its names are the reference's, but for those of tensors that only the port has."""
 
     pairing: Pairing
-    guessed: set[str]
+    guessed: dict[str, Surveyed]
     is_only_choice: bool
     """Whether any right port would have to pair so, although it was found by order of use."""
     starts_apart: list[str]
@@ -131,7 +131,7 @@ def _proposal(sides: Sides, pairs: list[Pair], state: set[str]) -> Proposal:
     has_stray_weights = any(t.layout.purpose == "weights" for side in alone for t in side)
     return Proposal(
         pairing,
-        guessed={pair.reference.tensor.name for pair in pairs if pair.is_guess},
+        guessed={p.reference.tensor.name: p.reference.tensor for p in pairs if p.is_guess},
         is_only_choice=all(map(leaves_no_choice, sides)) and not has_stray_weights,
         starts_apart=[name for name in apart if name in state],
         state=state & own.keys(),
