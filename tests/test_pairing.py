@@ -193,6 +193,31 @@ def test_a_fault_among_like_layers_is_no_doubt_about_their_pairing(fault):
     assert (result.verdict, wrong) == ("mismatch", expected), result
 
 
+def test_projections_in_another_order_are_told_apart():
+    def train(fused, seed=0):
+        import torch
+        from torch import nn
+
+        x = torch.randn(4, 5, 8)
+        torch.manual_seed(seed)
+        model = nn.ModuleList([nn.Linear(8, 24)] if fused else [nn.Linear(8, 8) for _ in "kqv"])
+        for layer in model:
+            nn.init.normal_(layer.weight, std=0.02)
+        optimizer = torch.optim.SGD(model.parameters(), 0.1)
+        if fused:
+            query, key, value = model[0](x).chunk(3, dim=-1)
+        else:
+            key, query, value = (layer(x) for layer in model)
+        nn.functional.scaled_dot_product_attention(query, key, value).sin().sum().backward()
+        optimizer.step()
+
+    result = lockstep.diff(partial(train, fused=True), partial(train, fused=False, seed=1))
+    assert result.verdict == "match", result
+    assert result.pairing.tensors["0.weight"] == ["1.weight", "0.weight", "2.weight"]
+    same_draws = lockstep.diff(partial(train, fused=True), partial(train, fused=False))
+    assert (same_draws.verdict, "in other layers" in same_draws.message) == ("inconclusive", True)
+
+
 def test_a_recorded_port_lends_its_start_and_two_recordings_cannot(recorded_branches, tmp_path):
     live = lockstep.diff(partial(branches, 2), recorded_branches)
     assert (live.verdict, live.pairing.copied_into) == ("match", "reference")

@@ -46,7 +46,7 @@ def wrong_step(result):
     return result.first_divergence.step
 
 
-def test_pytorch_against_stock_keras():
+def test_pytorch_against_stock_keras(root):
     result = lockstep.diff("convnet_torch.py", "convnet_keras.py")
     assert (result.verdict, result.power_through_step) == ("match", 10), result
     assert [tensor.state for tensor in result.tensors] == ["right"] * 10
@@ -57,7 +57,9 @@ def test_pytorch_against_stock_keras():
         pytest.approx(27**-0.5 / 3**0.5, rel=0.1),
         pytest.approx((6 / 99) ** 0.5 / 3**0.5, rel=0.1),
     )
-    assert "match, from one start" in str(result)
+    shown = [line for line in str(result).splitlines() if line.startswith(("match", "  start"))]
+    readme = (root / "README.md").read_text(encoding="utf-8")
+    assert [line in readme for line in shown] == [True, True]
 
 
 @pytest.mark.parametrize(

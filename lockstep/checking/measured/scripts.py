@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from lockstep.checking.comparison import Comparison
-from lockstep.checking.judge import differs_in_loss_alone
+from lockstep.checking.judge import differs_in_loss_alone, names_of
 from lockstep.checking.measured.blind_spots import in_view_of_copies, in_view_of_late_changes
 from lockstep.checking.measured.examination import Examination, examine, examine_against_stored
 from lockstep.checking.measured.mistakes import explained
@@ -22,7 +22,7 @@ from lockstep.checking.measured.script_reference import (
 )
 from lockstep.checking.measured.summing_up import result_of
 from lockstep.recording.values import Recording
-from lockstep.results import Inconclusive, Result
+from lockstep.results import Finding, Inconclusive, Result
 from lockstep.running.subjects import LiveScript
 from lockstep.storage.recordings import Stored
 
@@ -83,6 +83,8 @@ def judge_scripts(
 
     examination = _examined(sides.aligned(choice.proposal), choice, steps, pins_path)
     examination = in_view_of_copies(in_view_of_late_changes(choice.unless_a_guess(examination)))
+    if doubt := _crossed_values(sides, choice, examination):
+        examination = replace(examination, finding=Finding(Inconclusive(), doubt))
     result = result_of(explained(examination, None), _remarks(examination), examination)
     return replace(result, pairing=paired)
 
@@ -103,6 +105,29 @@ def _examined(sides: _Sides, choice: Choice, steps: int, pins_path: Path) -> Exa
         return examine(port, reference, pins_path, amend=amend)
     budget, pins = stored_budget(own, reference, can_pin=isinstance(port, LiveScript))
     return examine_against_stored(port, reference, budget, pins, amend)
+
+
+def _crossed_values(sides: _Sides, choice: Choice, examination: Examination) -> str:
+    """Two layers of one size draw each other's values if a script makes them in another order."""
+    surveys, where = (
+        (sides.references_survey, sides.ports_survey),
+        examination.finding.first_divergence,
+    )
+    share_a_generator = len({run.opening.framework for run in surveys}) == 1
+    if not (where and where.step == 1 and share_a_generator and sides.copied_into):
+        return ""
+    by_use = choose(*surveys, sides.first_gradients, trusts_values=False)
+    sources = choice.pairing.sources
+    crossed = [
+        name for name, own in by_use.pairing.sources.items() if own != sources.get(name, own)
+    ]
+    if not (crossed and by_use.is_exact):
+        return ""
+    return (
+        f"The models compute the same, but the port has the values of {names_of(crossed)} in other "
+        "layers. If it loads them, that is the fault. If it only draws them in another order, have "
+        "both sides load the same starting weights."
+    )
 
 
 def _remarks(examination: Examination) -> Iterator[str]:

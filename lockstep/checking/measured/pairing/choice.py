@@ -19,8 +19,10 @@ from lockstep.results import Divergence, Finding, Inconclusive, Mismatch, Paired
 from lockstep_spec import Array
 
 SURVEY = Plan(1, head=1, survey=True, compiles=False)
-ALIKE = 0.9
-"""The cosine that confirms a pair. Unrelated gradients have about 0, and a mild fault 0.99."""
+ALIKE = 0.95
+"""The cosine that confirms a pair. A query that is taken for a key was seen to reach 0.85."""
+SAME = 0.9999
+"""With this, no other reading can be better."""
 ONLY_ROUNDING = 1e-4
 """Of the median gradient, per element. Smaller ones have no direction to compare."""
 OTHER_CONSTANT = "a constant that the sides give other values"
@@ -47,6 +49,10 @@ class Choice:
     @property
     def is_confirmed(self) -> bool:
         return min(self.cosines.values(), default=0) >= ALIKE
+
+    @property
+    def is_exact(self) -> bool:
+        return min(self.cosines.values(), default=0) >= SAME
 
     @property
     def unconfirmed(self) -> set[str]:
@@ -143,10 +149,12 @@ class Choice:
         )
 
 
-def choose(reference: Recording, port: Recording, trial: Trial | None = None) -> Choice:
+def choose(
+    reference: Recording, port: Recording, trial: Trial | None = None, trusts_values: bool = True
+) -> Choice:
     """From two surveys. `trial` is needed where the starts differ, and one side can be set."""
     tried: list[Choice] = []
-    for proposal in proposals(reference, port):
+    for proposal in proposals(reference, port, trusts_values):
         if not proposal.guessed or Choice(proposal, {}).obstacle():
             return next(iter(tried), Choice(proposal, {}))
         gradients = (
@@ -155,7 +163,7 @@ def choose(reference: Recording, port: Recording, trial: Trial | None = None) ->
         )
         own, other = trial(proposal) if trial and proposal.starts_apart else gradients
         tried.append(Choice(proposal, _cosines(own, other, proposal.guessed)))
-        if tried[-1].is_confirmed or not tried[-1].cosines:
+        if tried[-1].is_exact or not tried[-1].cosines:
             return tried[-1]
     return max(tried, key=lambda choice: np.mean(list(choice.cosines.values())))
 

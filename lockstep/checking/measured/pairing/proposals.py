@@ -31,17 +31,19 @@ class Proposal:
     """What only the reference has, and what only the port has."""
 
 
-def proposals(reference: Recording, port: Recording) -> Iterator[Proposal]:
+def proposals(
+    reference: Recording, port: Recording, trusts_values: bool = True
+) -> Iterator[Proposal]:
     """From two surveys, the likeliest first."""
     format = min((held_in([run]) for run in (reference, port)), key=lambda format: format.bits)
     sides = surveyed(reference, format), surveyed(port, format)
-    certain = by_value(*sides)
+    certain = by_value(*sides) if trusts_values else []
     # Sides that share no value drew their frozen weights too. Others have loaded the wrong ones.
     state = {t.name for t in sides[0] if t.changes or not (certain or t.is_constant)}
     state &= reference.opening.start.keys()
     certain += _by_name(_left(sides, certain), certain, sides)
     certain += _biases(_left(sides, certain), certain)
-    certain += by_slice(*_left(sides, certain))
+    certain += by_slice(*_left(sides, certain)) if trusts_values else []
 
     own, other = (
         [tensor for tensor in left if not _follows_weights(tensor, side)]
@@ -65,7 +67,8 @@ def _are_other_constants(pair: Pair) -> bool:
 
 
 def _places(pair: Pair) -> tuple[object, ...]:
-    return pair.reference.tensor, pair.port.tensor, pair.port.rows[0], pair.port.columns.tobytes()
+    own, other = pair.reference, pair.port
+    return own.tensor, own.rows[0], other.tensor, other.rows[0], other.columns.tobytes()
 
 
 def _left(sides: Sides, pairs: Iterable[Pair]) -> Sides:
