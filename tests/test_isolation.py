@@ -161,6 +161,7 @@ def test_missing_compiler_is_an_error(tmp_path, monkeypatch):
         ("import lockstep.pytest_plugin", "numpy rich typer"),
         ("import lockstep.cli.main", "numpy"),
         ("import lockstep.running.worker", "rich typer polars"),
+        ("import lockstep; lockstep.diff, lockstep.record", "polars plotly numba jax keras"),
         ("import lockstep; lockstep.compare(backends='numpy,torch')", "polars plotly numba"),
     ],
 )

@@ -61,7 +61,7 @@ def summarise_verdict(result: Result) -> Summary:
     if result.tensors:
         grids.insert(0 if other_model else len(grids), _tensors(result))
     if result.pairing:
-        grids = [*pairing.grids(result.pairing), *grids]
+        grids += pairing.grids(result.pairing)
     return Summary(_setting(result), grids, result.verdict, _headline(result), _statements(result))
 
 
