@@ -1,8 +1,17 @@
 """One job, written in the ways that each framework allows. Every way is seen step by step."""
 
+import runpy
+
+import numpy as np
 import pytest
 
 import lockstep
+from lockstep.recording.pins import Pins
+from lockstep.recording.plan import Plan
+from lockstep.recording.steering import Steering
+from lockstep.running.launcher import launching
+from lockstep.running.scripts import Script
+from lockstep.running.subjects import LiveScript
 
 
 @pytest.fixture(autouse=True)
@@ -34,7 +43,7 @@ def test_a_right_port_matches_in_its_loss_and_every_tensor(job_recording, port):
 
 
 @pytest.mark.parametrize("reference", ["in_keras.py function", "in_jax.py nnx"])
-def test_each_framework_can_be_nudged_and_pinned(job_recording, reference):
+def test_each_framework_can_be_the_reference(job_recording, reference):
     result = lockstep.diff(reference, job_recording)
     assert (result.verdict, result.method, result.power < 1e-3) == ("match", "pinned", True), result
 
@@ -101,3 +110,15 @@ def test_functions_and_the_fixture(assert_trains_alike):
     assert [tensor.name for tensor in assert_trains_alike(train).tensors] == ["weights"]
     with pytest.raises(AssertionError, match=r"^mismatch, learning-rate"):
         assert_trains_alike(train, lambda: train(0.101))
+
+
+@pytest.mark.parametrize("script", ["in_torch.py", "in_keras.py fit", "in_jax.py scan"])
+def test_a_pin_reaches_the_next_forward_pass(job_scripts, script):
+    """With every weight at zero the model says 0, so the loss is the labels' mean square."""
+    with launching({}, {}, timeout=120) as launch:
+        live = LiveScript(launch, "reference", Script.of(script), "cpu")
+        pins = Pins(str(launch.scratch.path()), live.record(Plan(1)).tensors)
+        pins.append({tensor.name: np.zeros(tensor.shape) for tensor in pins.tensors})
+        run = live.record(Plan(2, steering=Steering(pins)))
+    _, labels = runpy.run_path(job_scripts / "job.py")["BATCHES"][1]
+    assert run.losses[1] == pytest.approx((labels**2).mean())
