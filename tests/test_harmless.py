@@ -27,7 +27,17 @@ def from_inside(path, other):
         Path("./seen").write_text(str(sorted(own.name for own in Path("../d").iterdir())))
 
 
+def atomically(path, other):
+    with tempfile.NamedTemporaryFile("w", dir=path.parent, delete=False) as file:
+        file.write("whole")
+    try:
+        Path(file.name).replace(path)
+    finally:
+        Path(file.name).unlink(missing_ok=True)
+
+
 ACTIONS = {
+    "atomically": atomically,
     "write": lambda path, other: path.write_text("new"),
     "append": lambda path, other: path.open("a").write("more"),
     "create": lambda path, other: path.open("x").close(),

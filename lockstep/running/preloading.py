@@ -26,7 +26,10 @@ OWN_THREADS = 2  # the worker's main one, and its listener
 def preload(name: str, is_module: bool, folder: Path) -> None:
     sys.path.insert(0, str(folder))
     with suppress(Exception):  # the run itself will meet the same error, and show it
-        _import_local(name, folder, set()) if is_module else _run_opening(Path(name), folder, set())
+        if is_module:
+            _import_local(name, folder, set())
+        else:
+            _run_opening(Path(name), folder, set())
 
 
 def _run_opening(file: Path, folder: Path, begun: set[Path]) -> bool:

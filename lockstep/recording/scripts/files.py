@@ -81,8 +81,6 @@ def by_mode(place: int, keyword: str) -> Handler:
 
     def handler(overlay: Overlay, original: Call, *arguments: Any, **named: Any) -> Call:
         mode = str(next(iter(arguments[place + 1 :]), named.get("mode", "r")))
-        if named.get("opener"):  # that will call os.open
-            return partial(original, *arguments, **named)
         if "x" in mode or mode == "w-":
             own = _make(place, keyword)
         elif "w" in mode:

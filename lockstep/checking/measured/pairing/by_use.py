@@ -43,18 +43,15 @@ def readings(reference: str | None, port: str | None) -> list[Reading]:
 def by_use(references: list[Surveyed], ports: list[Surveyed], reading: Reading) -> Iterator[Pair]:
     own, other = ([tensor.whole for tensor in side] for side in (references, ports))
     own, other = _split_to_fit(own, other), _split_to_fit(other, own)
+    other = _reordered(_unflattened(other, reading.flatten), reading.order)
     groups: dict[Signature, tuple[list[Piece], list[Piece]]] = defaultdict(lambda: ([], []))
-    for side, pieces in enumerate(
-        (own, _reordered(_unflattened(other, reading.flatten), reading.order))
-    ):
+    for side, pieces in enumerate((own, other)):
         for piece in pieces:
             groups[_signature(piece)][side].append(piece)
-    for pieces, other_pieces in groups.values():
+    for pieces, partners in groups.values():
         half = len(pieces) // 2 if reading.swaps_towers and len(pieces) % 2 == 0 else 0
-        if len(pieces) == len(other_pieces):
-            for reference, port in zip(
-                pieces, other_pieces[half:] + other_pieces[:half], strict=True
-            ):
+        if len(pieces) == len(partners):
+            for reference, port in zip(pieces, partners[half:] + partners[:half], strict=True):
                 yield Pair(reference, port, is_guess=len(pieces) > 1 or reference.shape[1] > 1)
 
 
