@@ -102,6 +102,15 @@ def test_a_projection_that_is_fused_head_by_head_is_paired_by_value():
     ]
 
 
+def test_a_wrapped_model_with_another_seed_is_paired_by_name():
+    random = np.random.default_rng(0)
+    own, other = (in_torch(lambda name, shape: random.normal(size=shape)) for _ in range(2))
+    wrapped = {f"model.{name}": values for name, values in reversed(other.items())}
+    proposal = next(proposals(survey(own, "torch"), survey(wrapped, "torch")))
+    assert proposal.pairing.sources == {name: [f"model.{name}"] for name in own}
+    assert not proposal.guessed
+
+
 def branches(seed, order="ab", joined="ab", fault=None):
     """Two like branches, which may be called and put together in either order."""
     import torch

@@ -79,16 +79,29 @@ def _left(sides: Sides, pairs: Iterable[Pair]) -> Sides:
 
 def _by_name(left: Sides, pairs: list[Pair], sides: Sides) -> list[Pair]:
     """Names can be trusted if one side has no weights that the other lacks by that name."""
-    own, other = (
-        {(t.name, t.start.size) for t in side if t.layout.purpose in ("weights", "table")}
-        for side in sides
-    )
-    is_renamed = any(pair.reference.tensor.name != pair.port.tensor.name for pair in pairs)
+    prefixes = _prefix_of_wrapper(*sides), _prefix_of_wrapper(*sides[::-1])
+
+    def name_of(tensor: Surveyed) -> str:
+        return tensor.name.removeprefix(prefixes[tensor in sides[1]])
+
+    own, other = ({(name_of(t), t.start.size) for t in _matrices(side)} for side in sides)
+    is_renamed = any(name_of(pair.reference.tensor) != name_of(pair.port.tensor) for pair in pairs)
     if not (own <= other or other <= own) or (is_renamed and own != other):
         return []
-    ports = {tensor.name: tensor for tensor in left[1]}
-    named = ((tensor, ports[tensor.name]) for tensor in left[0] if tensor.name in ports)
+    ports = {name_of(tensor): tensor for tensor in left[1]}
+    named = ((tensor, ports[name_of(tensor)]) for tensor in left[0] if name_of(tensor) in ports)
     return [Pair.flat(a, b) for a, b in named if squeezed(a.start.shape) == squeezed(b.start.shape)]
+
+
+def _matrices(side: list[Surveyed]) -> list[Surveyed]:
+    return [tensor for tensor in side if tensor.layout.inputs]
+
+
+def _prefix_of_wrapper(side: list[Surveyed], other: list[Surveyed]) -> str:
+    """The attribute under which one side holds the other's model, as a LightningModule does."""
+    names, inner = ({tensor.name for tensor in _matrices(own)} for own in (side, other))
+    prefix = min(names, default="").partition(".")[0] + "."
+    return prefix if names == {prefix + name for name in inner} else ""
 
 
 def _follows_weights(tensor: Surveyed, side: list[Surveyed]) -> bool:
