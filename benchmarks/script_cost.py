@@ -67,7 +67,7 @@ if __name__ == "__main__":
     chosen = sys.argv[1:] or ["small", "long", "pretrained"]
     print("| Model | Steps | diff | Over a run of each side | Peak MB | Of one plain run |")
     if "small" in chosen:
-        row("1,700 parameters", NETWORK, "30 10", "30 10", 10)
+        row("1,600 parameters", NETWORK, "30 10", "30 10", 10)
     for steps in (10, 1000) if "long" in chosen else ():
         row("A million parameters", NETWORK, f"1000 {steps}", f"1000 {steps}", steps)
     if "pretrained" in chosen:
