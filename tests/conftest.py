@@ -101,7 +101,7 @@ def table_file(table, tmp_path):
 
 
 @pytest.fixture(scope="session")
-def private():
+def private_shell():
     """The start of a command line that runs a shell script where only loopback exists."""
     line = [
         "unshare",
@@ -119,20 +119,26 @@ def private():
 
 
 @pytest.fixture
-def record_under_torchrun(private, tmp_path):
+def run_privately(private_shell, tmp_path):
+    """Run a shell script there, in a scratch folder. It must succeed."""
+
+    def run(script):
+        done = subprocess.run(
+            [*private_shell, script], cwd=tmp_path, capture_output=True, text=True, timeout=200
+        )
+        assert done.returncode == 0, done.stderr
+
+    return run
+
+
+@pytest.fixture
+def record_under_torchrun(run_privately, tmp_path):
     """Record a script with two workers, and give the recording's folder."""
 
     def record(script):
         launcher = "torch.distributed.run --nproc-per-node 2 --master-addr 127.0.0.1"
         line = f"GLOO_SOCKET_IFNAME=lo {sys.executable} -m {launcher} -m lockstep record"
-        done = subprocess.run(
-            [*private, f"{line} {shlex.quote(script)} -o workers"],
-            cwd=tmp_path,
-            capture_output=True,
-            text=True,
-            timeout=200,
-        )
-        assert done.returncode == 0, done.stderr
+        run_privately(f"{line} {shlex.quote(script)} -o workers")
         return tmp_path / "workers"
 
     return record

@@ -6,7 +6,6 @@ none can be made, LOCKSTEP_TEST_OPEN_PORTS=1 runs them on this machine's own net
 
 import json
 import shlex
-import subprocess
 import sys
 
 import numpy as np
@@ -43,7 +42,7 @@ def launch(backend, rank, arguments):
         pytest.param(["part-0.parquet"] * 2, {"l2": 0.1}, id="one-idle"),
     ],
 )
-def test_two_processes(private, table, tmp_path, backend, files, options):
+def test_two_processes(run_privately, table, tmp_path, backend, files, options):
     # One level is in the second file only, and one column is constant in each but not in both.
     rows = np.arange(300)
     town = np.take(["Bath", "York", "Ayr"], rows % np.where(rows < 110, 2, 3))
@@ -62,14 +61,7 @@ def test_two_processes(private, table, tmp_path, backend, files, options):
         )
         for rank, own in enumerate(files)
     )
-    done = subprocess.run(
-        [*private, f"{first} & {second} && wait $!"],
-        cwd=tmp_path,
-        capture_output=True,
-        text=True,
-        timeout=200,
-    )
-    assert done.returncode == 0, done.stderr
+    run_privately(f"{first} & {second} && wait $!")
 
     whole = frame[:110] if files == ["part-0.parquet"] * 2 else frame
     expected = lockstep.train(

@@ -111,16 +111,15 @@ def _cause_of_wrong_loss(comparison: Comparison, power: Power, row: int) -> Faul
     if wrong.any():
         passed = power.seen[row : row + int(np.argmax(wrong)), is_parameter]
         return None if passed.any() else "forward pass"
-    return "logging" if _updates_agree_closely(comparison, power, slice(row, None)) else None
+    rest = slice(row, len(comparison))
+    return "logging" if _updates_agree_closely(comparison, power, rest) else None
 
 
 def _updates_agree_closely(comparison: Comparison, power: Power, rows: slice) -> bool:
     """Whether an error as large as the loss's would have shown in some parameter."""
     is_parameter = [tensor.kind == "parameter" for tensor in comparison.tensors]
     with np.errstate(all="ignore"):
-        errors = comparison.step.distance[rows, 0] / np.abs(
-            comparison.expected[: len(comparison)][rows, 0]
-        )
+        errors = comparison.step.distance[rows, 0] / np.abs(comparison.expected[rows, 0])
     finest = power.least[rows, is_parameter].min(axis=1, initial=np.inf)
     return bool((finest < np.minimum(errors, GROSS_ERROR)).any())
 

@@ -10,11 +10,11 @@ from lockstep.checking.measured.scripts import judge_scripts
 from lockstep.commands.script_setting import (
     DEFAULT_STEPS,
     launcher_rank,
-    line_of,
     runnable,
     script_options,
     time_limit,
 )
+from lockstep.commands.setting import path_of
 from lockstep.reporting import deliver, reporting_errors
 from lockstep.results import Failure, Result
 from lockstep.running.launcher import launching
@@ -83,9 +83,8 @@ def diff(
             result = judge_scripts(own, other, steps, launch.scratch.path())
     except WorkerError as error:
         result = Result(Failure(), str(error))
-    return deliver(
-        replace(result, command=settings.command("diff", line_of(reference), line_of(port))), report
-    )
+    command = settings.command("diff", path_of(reference, "SCRIPT"), path_of(port, "SCRIPT"))
+    return deliver(replace(result, command=command), report)
 
 
 def _side(source: object) -> Script | InMemory | Stored:

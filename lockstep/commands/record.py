@@ -19,11 +19,11 @@ from lockstep.checking.measured.script_reference import (
 from lockstep.commands.script_setting import (
     DEFAULT_STEPS,
     launcher_rank,
-    line_of,
     runnable,
     script_options,
     time_limit,
 )
+from lockstep.commands.setting import path_of
 from lockstep.recording.pins import stored_in
 from lockstep.recording.plan import Plan
 from lockstep.recording.values import Budget, Recording
@@ -55,7 +55,9 @@ def record(script: PathLike | Callable[[], object], output: PathLike, **options:
         else:
             with recordings.drafting(output) as draft:
                 run, first, budgets = run_once(live, replace(plan, store=str(draft)))
-                recordings.complete(draft, str(line_of(script)), run, first, steps, budgets)
+                recordings.complete(
+                    draft, str(path_of(script, "SCRIPT")), run, first, steps, budgets
+                )
     stored = None if rank else os.fspath(output)
     result = Recorded(stored, len(run), len(first.tensors), run.version, run.device, bool(budgets))
     return deliver(result, None)

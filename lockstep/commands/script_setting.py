@@ -39,13 +39,6 @@ def runnable(source: object) -> Script | InMemory:
     return Script.of(os.fspath(source))
 
 
-def line_of(source: object) -> str | None:
-    """A side as a word of a command line."""
-    if isinstance(source, str | os.PathLike):
-        return os.fspath(source)
-    return None if source is None else "SCRIPT"
-
-
 def launcher_rank() -> int | None:
     """This process's place among those that torchrun has started, if it is one of them."""
     return int(os.environ.get("RANK", 0)) if "TORCHELASTIC_RUN_ID" in os.environ else None

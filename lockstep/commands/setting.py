@@ -39,11 +39,11 @@ def chosen_case(
     return case_under(options, "data", dataset.problem(options.columns.standardize)), dataset
 
 
-def path_of(source: object) -> str | None:
+def path_of(source: object, stand_in: str = "DATA") -> str | None:
     """A source as a word of a command line."""
     if isinstance(source, str | os.PathLike):
         return os.fspath(source)
-    return None if source is None else "DATA"
+    return None if source is None else stand_in
 
 
 def port_name(port: object) -> str | None:

@@ -7,7 +7,8 @@ from typing import IO
 import numpy as np
 
 from lockstep.fitting.model import Model
-from lockstep.results import CONTROL_CHARACTERS, Shown, Understood, unlisted
+from lockstep.results import CONTROL_CHARACTERS, Understood
+from lockstep.views import Shown, unlisted
 from lockstep_spec import Array, Recipe
 
 LOGIT_BINS = np.linspace(-20, 20, 4001)  # beyond ±20 a probability is 0 or 1 to eight digits

@@ -7,6 +7,7 @@ from functools import partial, wraps
 from importlib.machinery import ModuleSpec
 from typing import Any
 
+Call = Callable[..., Any]
 Undo = Callable[[], None]
 
 

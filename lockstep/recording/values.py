@@ -169,7 +169,7 @@ class Budget:
     unjudged: dict[str, str]
     doubt: str
 
-    def of(self, steps: int, columns: list[int]) -> "Budget":
+    def of(self, steps: int, columns: list[int] | slice = slice(None)) -> "Budget":
         return replace(self, tables={k: table[:steps, columns] for k, table in self.tables.items()})
 
 

@@ -7,8 +7,9 @@ from functools import wraps
 from pathlib import Path
 from typing import ParamSpec, TypeVar
 
-from lockstep.results import Failure, Result, Shown, as_html, as_text
+from lockstep.results import Failure, Result
 from lockstep.storage.files import PathLike, writing
+from lockstep.views import Shown, as_html, as_text
 from lockstep_spec import LockstepError
 
 HEAD_BYTES = 1000  # a page's title comes within these

@@ -69,10 +69,6 @@ class Stored:
             yield Step(shown, values.read(number), seen, self.run.optimizers[number - 1])
 
 
-def is_recording(path: PathLike) -> bool:
-    return Path(path, INDEX).is_file()
-
-
 @contextmanager
 def drafting(output: PathLike) -> Iterator[Path]:
     """A folder that takes the place of `output` only if the block ends well."""
@@ -139,7 +135,7 @@ def complete(
 
 
 def load(folder: Path) -> Stored:
-    if not is_recording(folder):
+    if not (folder / INDEX).is_file():
         raise InputError(f"{folder} is a folder, but no recording: it has no {INDEX}.")
     with read_stored(folder / INDEX, FORMAT, VERSION) as content:
         for name in FILES:

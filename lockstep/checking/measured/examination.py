@@ -82,8 +82,7 @@ def examine_against_stored(
     """A stored reference brings its budget along. It cannot be pinned, so the port is."""
     plain = reference.plain
     run = _port_run(port, reference, Plan(len(plain), steering=Steering(pins) if pins else None))
-    within = budget.of(len(run), list(range(len(plain.spans))))
-    comparison = amend(compare(within, plain, run, len(plain)), plain)
+    comparison = amend(compare(budget.of(len(run)), plain, run, len(plain)), plain)
     return Examination(reference, run, comparison, judge(comparison), plain, pins is not None)
 
 

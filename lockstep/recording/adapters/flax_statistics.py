@@ -5,10 +5,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from lockstep.recording.patching import Depth, when_imported
+from lockstep.recording.patching import Call, Depth, when_imported
 from lockstep.recording.watch import Watch
 
-Call = Callable[..., Any]
 STATISTICS = "batch_stats"
 
 

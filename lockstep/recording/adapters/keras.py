@@ -4,7 +4,6 @@ XLA cannot call back into Python. So a traced step only copies its loss and grad
 variables of ours, and everything is read or written between calls of the outermost `tf.function`.
 """
 
-from collections.abc import Callable
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -13,13 +12,12 @@ import numpy as np
 import tensorflow as tf
 
 from lockstep.recording.adapters.keras_models import Variables
-from lockstep.recording.patching import Depth
+from lockstep.recording.patching import Call, Depth
 from lockstep.recording.plan import Step
 from lockstep.recording.tensors import overwrite, to_array
 from lockstep.recording.watch import Watch, settings_of
 from lockstep_spec import InputError
 
-Call = Callable[..., Any]
 FUNCTION = type(tf.function(lambda: None))
 SEVERAL_UPDATES = (
     "One optimizer made several updates from one forward pass, or within one call of a "

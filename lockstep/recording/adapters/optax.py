@@ -6,7 +6,6 @@ order of the program, and the last of them hands back the parameters to go on wi
 
 import inspect
 import operator
-from collections.abc import Callable
 from functools import partial, wraps
 from typing import Any
 
@@ -17,14 +16,13 @@ from jax.experimental import io_callback
 
 from lockstep.recording.adapters import jax_trees as trees
 from lockstep.recording.adapters.flax_statistics import STATISTICS, watch_statistics
-from lockstep.recording.patching import Depth
+from lockstep.recording.patching import Call, Depth
 from lockstep.recording.plan import Step
 from lockstep.recording.tensors import to_array
 from lockstep.recording.values import Settings
 from lockstep.recording.watch import Watch, settings_of
 from lockstep_spec import Array, InputError
 
-Call = Callable[..., Any]
 ON_EACH_DEVICE = (
     "The script updates inside pmap or shard_map, where each device would report its own step. "
     "Lockstep can follow it on one device, or sharded under jax.jit."

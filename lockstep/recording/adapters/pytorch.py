@@ -22,14 +22,12 @@ from torch.optim.optimizer import (
 from torch.utils._pytree import tree_leaves
 
 from lockstep.recording.adapters.torch_models import Models
-from lockstep.recording.patching import Depth, wrap
+from lockstep.recording.patching import Call, Depth, wrap
 from lockstep.recording.plan import Step
 from lockstep.recording.tensors import overwrite, snapshot, to_array
 from lockstep.recording.values import Settings
 from lockstep.recording.watch import Watch, settings_of
 from lockstep_spec import Array
-
-Call = Callable[..., Any]
 
 
 class Adapter:

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from lockstep.recording.adapters.variables import names_of, script_variables
+from lockstep.recording.adapters.variables import script_variables, variable_names
 from lockstep.recording.values import Use
 
 WRAPPERS = re.compile(r"^module\.|_orig_mod\.|_checkpoint_wrapped_module\.")
@@ -154,7 +154,7 @@ class Models:
     def _add_bare(self, optimized: Tensors) -> None:
         held = {id(slot.held) for slot in self.slots.values()}
         bare = [tensor for tensor in optimized if id(tensor) not in held]
-        for name, tensor in zip(names_of(bare, "parameter"), bare, strict=True):
+        for name, tensor in zip(variable_names(bare, "parameter"), bare, strict=True):
             own = f"{name}{len(self.slots)}" if name in self.slots else name
             self.slots[own] = Slot({name: tensor}, name)
 
@@ -167,7 +167,7 @@ def _roots(optimized: Tensors) -> dict[str, nn.Module]:
     modules = [module for module in modules if "_modules" in vars(module)]
     children = {id(child) for module in modules for child in module.children()}
     roots = [m for m in modules if id(m) not in children and any(map(_has_values, m.parameters()))]
-    named = zip(names_of(roots, "model"), roots, strict=True)
+    named = zip(variable_names(roots, "model"), roots, strict=True)
     return dict(sorted(named, key=lambda item: (_rank(item[1], optimized), item[0])))
 
 

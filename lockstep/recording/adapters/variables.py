@@ -19,7 +19,7 @@ def script_variables() -> list[tuple[str, Any]]:
     return found
 
 
-def names_of(items: Sequence[object], otherwise: str) -> list[str]:
+def variable_names(items: Sequence[object], otherwise: str) -> list[str]:
     known = {id(value): name for name, value in script_variables()} if items else {}
     chosen: list[str] = []
     for number, item in enumerate(items, start=1):

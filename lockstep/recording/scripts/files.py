@@ -13,10 +13,9 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any, Self
 
-from lockstep.recording.patching import wrap
+from lockstep.recording.patching import Call, wrap
 from lockstep.recording.scripts.overlay import Overlay
 
-Call = Callable[..., Any]
 Handler = Callable[..., Any]
 """Takes the overlay, the original function, and its arguments."""
 

@@ -3,18 +3,15 @@
 import glob
 import os
 import shutil
-from collections.abc import Callable
 from functools import cache, partial
 from operator import attrgetter
 from pathlib import Path
 from sys import modules
 from typing import Any
 
-from lockstep.recording.patching import when_imported
+from lockstep.recording.patching import Call, when_imported
 from lockstep.recording.scripts.files import Handler, by_mode, local_path, moved, redirect
 from lockstep.recording.scripts.overlay import Overlay
-
-Call = Callable[..., Any]
 
 
 def _as_python(function: Call) -> Handler:
