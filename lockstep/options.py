@@ -15,6 +15,9 @@ TIMEOUT_SECONDS = 60.0  # enough to import a framework on a busy machine
 COMPILE_SECONDS = 240.0  # the first torch.compile also builds its C++ headers
 VALUES_PER_SECOND = 2e6  # slower than any array library, so large data extends the time limit
 
+PORT_DTYPES = "bfloat16", "float16", "tf32", "float32", "float64"
+DTYPE_SPELLINGS = {"bf16": "bfloat16", "fp16": "float16", "fp32": "float32", "fp64": "float64"}
+
 Assignments = str | Sequence[str] | Mapping[str, Any]
 """`NAME=VALUE` once or several times, or a mapping."""
 
@@ -191,6 +194,16 @@ class Options:
             elif value is not None:
                 line.append(f"--{flag}={','.join(map(str, listed(value)))}")
         return shlex.join(line)
+
+
+def port_dtype(given: object) -> str | None:
+    """How narrow a port of any model is meant to be, in whichever way the format is spelt."""
+    if given is None:
+        return None
+    name = str(getattr(given, "__name__", given)).lower().removeprefix("torch.")
+    name = DTYPE_SPELLINGS.get(name, name)
+    require_choice("--dtype", name, PORT_DTYPES)
+    return "TF32" if name == "tf32" else name
 
 
 def refuse(given: Mapping[str, object], when: str) -> None:

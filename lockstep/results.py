@@ -196,6 +196,24 @@ class Pair(Record):
 
 
 @dataclass(frozen=True)
+class Gate(Record):
+    """One of the two comparisons of any model: of its logic, or of its precision."""
+
+    outcome: Literal["passed", "failed", "inconclusive", "not run"]
+    through_step: int = 0
+    """The last step in which it found nothing wrong."""
+    power: float | None = None
+    """The least error in an update that it would have caught from the first step.
+
+    It is that of the weakest tensor in which the gate could see one at all.
+    """
+    tensors_seen: int = 0
+    tolerance_used: float | None = None
+    reason: str = ""
+    """Why it was not run."""
+
+
+@dataclass(frozen=True)
 class StartSpread(Record):
     """A tensor that the two sides began at other values."""
 
@@ -249,6 +267,8 @@ class Result(Finding, Shown):
     pairs: list[Pair] = field(default_factory=list)
     method: Literal["pinned", "free", "widened"] | None = None
     """For another model: how rounding was kept from growing, if it was."""
+    gates: dict[str, Gate] = field(default_factory=dict)
+    """For another model: `logic` and `precision`."""
     pairing: Paired | None = None
     parameter_names: list[str] | None = unlisted()
     """Those of the columns of a run's `parameters`."""

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import lockstep
 from impl_numpy.optimizer import OPTIMIZERS
 from lockstep import Problem, Recipe
-from lockstep.checking.measured import examination
+from lockstep.checking.measured import side_by_side
 
 
 @dataclass(frozen=True)
@@ -133,7 +133,7 @@ def test_a_float32_relu_network_under_adam_is_judged_through_step_1000(checked, 
 
 
 def test_a_run_too_large_to_pin_at_every_step_is_pinned_at_some(checked, monkeypatch):
-    monkeypatch.setattr(examination, "MOST_PINNED_BYTES", 4 << 20)  # a third of what it needs
+    monkeypatch.setattr(side_by_side, "MOST_PINNED_BYTES", 4 << 20)  # a third of what it needs
     reference = partial(network, dtype="float32")
     result = checked(partial(reference, backwards=True), reference, *network_setup())
     assert (result.verdict, result.method, result.power_through_step) == ("match", "pinned", 1000)

@@ -57,7 +57,12 @@ _CATALOGUE = [
         "lower-precision",
         "Passes data, constants or products through a narrower format.",
         "Keep data, constants and products in the recipe's dtype, with TF32 and autocast off.",
-        "Hold the parameters in the reference's format.",
+        "Hold the parameters and do the arithmetic in the reference's formats.",
+    ),
+    Cause(
+        "dropout-rate",
+        "Has dropout at another rate than the reference, or only one of them has it.",
+        "Give each dropout the reference's rate, and run both sides in training mode.",
     ),
     Cause(
         "sum-not-mean",

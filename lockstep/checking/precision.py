@@ -27,6 +27,11 @@ def held_in(recordings: Iterable[Recording]) -> Format:
     return FLOAT32 if single or (values.size and FLOAT32.holds(values, rounding)) else FLOAT64
 
 
+def computed_in(recording: Recording) -> Format:
+    """The narrowest format that a run holds its tensors in, or passes its numbers through."""
+    return min(held_in([recording]), recording.narrowest or FLOAT64, key=_bits)
+
+
 def _values(recording: Recording) -> Iterator[tuple[Quantity, Array, Array]]:
     """Each tensor of floats, with a row of its values per step and what printing rounded off."""
     for index, tensor in enumerate(recording.tensors):

@@ -56,7 +56,12 @@ RECIPE = panel(
 )
 RUNNING = panel(
     "Where and how",
-    flag("dtype", str, "NAME", "float64 (default) or float32."),
+    flag(
+        "dtype",
+        str,
+        "NAME",
+        "float64 (default) or float32. With --reference, also bfloat16, float16 or tf32.",
+    ),
     flag("device", list[str], "DEVICE", "auto (default), cpu or gpu. NAME=gpu sets one side's."),
     flag("python", list[str], "NAME=PATH", "Run one side in another environment."),
     flag(
@@ -77,6 +82,10 @@ SCRIPTS = panel(
     flag("device", list[str], "DEVICE", "auto (default), cpu or gpu. NAME=gpu sets one side's."),
     flag("python", list[str], "NAME=PATH", "Run one side in another environment."),
     flag("timeout", float, "SECONDS", "The longest that one step may take. Default: 300."),
+)
+NARROWER = panel(
+    "Where and how",
+    flag("dtype", str, "NAME", "The port is meant to be this narrow: bfloat16, float16 or tf32."),
 )
 STEPS = panel("Recipe", flag("steps", int, "N", "Stop after N updates. Default: the whole run."))
 COLUMNS = panel(

@@ -15,6 +15,7 @@ import lockstep
 from lockstep.cli.flags import (
     COLUMNS,
     JSON,
+    NARROWER,
     READING,
     RECIPE,
     REPORT,
@@ -87,7 +88,7 @@ def check(
 
 
 @app.command(context_settings=TAKES_SCRIPTS)
-@with_flags(SCRIPTS, JSON, REPORT)
+@with_flags(SCRIPTS, NARROWER, JSON, REPORT)
 def diff(
     context: typer.Context,
     reference: Annotated[str, Argument(metavar="REFERENCE", help=f"{SCRIPT} Or a recording.")],

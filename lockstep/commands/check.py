@@ -9,7 +9,7 @@ from lockstep.checking.logistic.examination import judge_port
 from lockstep.checking.logistic.summing_up import port_result
 from lockstep.commands.check_trace import judge_trace
 from lockstep.commands.setting import chosen_case, path_of, port_name
-from lockstep.options import Options, refuse
+from lockstep.options import Options, port_dtype, refuse
 from lockstep.reporting import deliver, reporting_errors
 from lockstep.results import Result
 from lockstep.running import targets
@@ -39,6 +39,9 @@ def check(
     defines `train` and `setup`, the port may train any model. The other keywords are the
     command's options: see `lockstep.options.Options`.
     """
+    dtype = None if reference is None else port_dtype(options.pop("dtype", None))
+    if dtype in ("float32", "float64"):  # a recipe has no narrower one
+        options["dtype"] = dtype
     settings = typed = Options.of(options)
     target = targets.describe(port)
     inputs = [data, port, getattr(target, "file", None), reference]
@@ -50,7 +53,8 @@ def check(
         refuse(
             {"case": case} | unused, "with --reference, whose setup() gives the data and the start"
         )
-        return deliver(check_model(port, reference, data, settings, save), report)
+        dtype = dtype or settings.training.dtype
+        return deliver(check_model(port, reference, data, settings, dtype, save), report)
 
     if target is None:
         refuse({"case": case}, "to a trace file, which holds one run")

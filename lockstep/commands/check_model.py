@@ -9,6 +9,7 @@ from lockstep.checking.measured.trials import as_reference
 from lockstep.checking.precision import held_in
 from lockstep.commands.setting import port_name
 from lockstep.options import Options
+from lockstep.recording.plan import Conditions
 from lockstep.recording.trees import FlatProblem
 from lockstep.recording.values import Recording
 from lockstep.results import Failure, Result
@@ -24,12 +25,18 @@ from lockstep_spec import InputError, Problem, Recipe, WorkerError
 
 
 def check_model(
-    port: object, reference: object, data: object, options: Options, save: PathLike | None
+    port: object,
+    reference: object,
+    data: object,
+    options: Options,
+    dtype: str | None,
+    save: PathLike | None,
 ) -> Result:
     pythons, devices = options.running.sides(["port", "reference"])
     train, source = _reference_functions(reference, data)
     target, steps = targets.describe(port), options.running.steps
-    command = options.command("check", port_name(port), reference=port_name(reference))
+    command = options.command("check", port_name(port), reference=port_name(reference), dtype=dtype)
+    conditions = Conditions()
     try:
         with launching(pythons, devices, options.time_limit()) as launch:
             side = launch.port("reference", train, options.recipe().device)
@@ -40,17 +47,19 @@ def check_model(
                 problem, recipe = both(partial(_set_up, side, source), load)[0]
             else:
                 problem, _ = _set_up(side, source)
-                candidate, recipe, saved_steps = load_model_run(Path(str(port)), problem)
+                candidate, recipe, saved_steps, conditions = load_model_run(
+                    Path(str(port)), problem
+                )
                 steps = steps_to_judge(steps, saved_steps)
             recipe = options.recipe(recipe)
-            standard = as_reference(Generator(side, problem, recipe), steps)
-            result, runs = judge_model(candidate, standard, options.training.dtype)
+            standard = as_reference(Generator(side, problem, recipe, conditions=conditions), steps)
+            result, runs = judge_model(candidate, standard, dtype)
     except WorkerError as error:
         return Result(Failure(), str(error), command=command)
     if save is not None:
         for name, own in runs.items():
             trace = Path(save, f"{name}.csv")
-            save_model_run(trace, own, held_in([own]), problem, recipe, steps, [port])
+            save_model_run(trace, own, held_in([own]), problem, recipe, steps, conditions, [port])
     return replace(result, command=command)
 
 

@@ -15,6 +15,7 @@ from lockstep.commands.script_setting import (
     time_limit,
 )
 from lockstep.commands.setting import path_of
+from lockstep.options import port_dtype
 from lockstep.reporting import deliver, reporting_errors
 from lockstep.results import Failure, Result
 from lockstep.running.launcher import launching
@@ -36,16 +37,18 @@ def diff(
     reference: PathLike | Callable[[], object],
     port: PathLike | Callable[[], object] | None = None,
     *,
+    dtype: object = None,
     report: PathLike | None = None,
     **options: Any,
 ) -> Result:
     """Judge whether two scripts train the same, and on a mismatch find the first wrong step.
 
     A side is a script with its arguments in one string, a recording's folder, or a function
-    without arguments. Without `port`, the reference is both sides. The other keywords are `steps`,
-    `device`, `python` and `timeout`.
+    without arguments. Without `port`, the reference is both sides. `dtype` is the format that the
+    port is meant to be as narrow as. The other keywords are `steps`, `device`, `python` and
+    `timeout`.
     """
-    settings = script_options(options)
+    settings, narrow = script_options(options), port_dtype(dtype)
     pythons, devices = settings.running.sides(SIDES)
     if launcher_rank() is not None:
         raise InputError("diff runs in one process. Under a launcher, use `lockstep record`.")
@@ -55,7 +58,7 @@ def diff(
     stored = {name: side for name, side in sides.items() if isinstance(side, Stored)}
     files = [side.name for side in sides.values() if isinstance(side, Script)]
     protect(
-        [*files, *(file for side in stored.values() for file in side.folder.iterdir())], [report]
+        [*files, *(file for side in stored.values() for file in side.folder.rglob("*"))], [report]
     )
     if stored and port is None:
         raise InputError("A recording agrees with itself. Give the side to compare it with.")
@@ -80,10 +83,12 @@ def diff(
             if live:
                 together(side.preload for side in live.values())
             own, other = ((live | stored)[name] for name in SIDES)
-            result = judge_scripts(own, other, steps, launch.scratch.path())
+            result = judge_scripts(own, other, steps, narrow, launch.scratch.path())
     except WorkerError as error:
         result = Result(Failure(), str(error))
-    command = settings.command("diff", path_of(reference, "SCRIPT"), path_of(port, "SCRIPT"))
+    command = settings.command(
+        "diff", path_of(reference, "SCRIPT"), path_of(port, "SCRIPT"), dtype=narrow
+    )
     return deliver(replace(result, command=command), report)
 
 

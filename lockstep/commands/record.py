@@ -4,18 +4,19 @@ import os
 import shutil
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from lockstep.checking.measured.reference import WHOLE_STEPS, usable
+from lockstep.checking.measured.pairing.pieces import surveyed
+from lockstep.checking.measured.reference import WHOLE_STEPS, Reference, usable
 from lockstep.checking.measured.script_reference import (
     as_reference,
     budgets_to_store,
     starting_at,
     survey,
 )
+from lockstep.checking.measured.widening import NotWidenedError, widened_reference, with_its_run
 from lockstep.commands.script_setting import (
     DEFAULT_STEPS,
     launcher_rank,
@@ -24,18 +25,19 @@ from lockstep.commands.script_setting import (
     time_limit,
 )
 from lockstep.commands.setting import path_of
+from lockstep.recording.formats import FLOAT64
+from lockstep.recording.parts import whole_name
 from lockstep.recording.pins import stored_in
 from lockstep.recording.plan import Plan
-from lockstep.recording.values import Budget, Recording
+from lockstep.recording.values import Recording
 from lockstep.reporting import deliver
 from lockstep.results import Recorded
 from lockstep.running.launcher import launching
 from lockstep.running.subjects import LiveScript
 from lockstep.storage import recordings
 from lockstep.storage.files import PathLike
-
-Made = tuple[Recording, Recording, dict[str, Budget]]
-"""The run, its survey, and its budgets."""
+from lockstep.storage.recordings import WIDENED, Made
+from lockstep_spec import WorkerError
 
 
 def record(script: PathLike | Callable[[], object], output: PathLike, **options: Any) -> Recorded:
@@ -49,17 +51,20 @@ def record(script: PathLike | Callable[[], object], output: PathLike, **options:
     plan = Plan(steps, head=WHOLE_STEPS, updates=True)
     with launching(pythons, devices, time_limit(settings)) as launch:
         live = LiveScript(launch, "script", own, devices.get("script", settings.recipe().device))
-        run_once = _alone if rank is None else partial(_under_launcher, output=Path(output))
         if rank:  # the first worker gathers every tensor, for which the others must run along
-            run, first, budgets = run_once(live, plan)
+            made = _under_launcher(live, plan, Path(output))
         else:
             with recordings.drafting(output) as draft:
-                run, first, budgets = run_once(live, replace(plan, store=str(draft)))
-                recordings.complete(
-                    draft, str(path_of(script, "SCRIPT")), run, first, steps, budgets
+                plan = replace(plan, store=str(draft))
+                made = (
+                    _alone(live, plan)
+                    if rank is None
+                    else _under_launcher(live, plan, Path(output))
                 )
+                recordings.complete(draft, str(path_of(script, "SCRIPT")), steps, made)
     stored = None if rank else os.fspath(output)
-    result = Recorded(stored, len(run), len(first.tensors), run.version, run.device, bool(budgets))
+    run, tensors = made.run, len(made.survey.tensors)
+    result = Recorded(stored, len(run), tensors, run.version, run.device, bool(made.budgets))
     return deliver(result, None)
 
 
@@ -67,10 +72,32 @@ def _alone(script: LiveScript, plan: Plan) -> Made:
     """With the tolerance, since the machine that compares may be unable to measure it."""
     assert plan.store
     first = survey(script)
-    script = replace(starting_at(script, first.tensors, first.opening.start), parts=first.fused)
+    start = first.opening.start
+    weights = [own.name for own in surveyed(first, FLOAT64) if not own.is_constant]
+    script = starting_at(replace(script, parts=first.fused), first.tensors, start, start, weights)
     run = usable(script.record(plan), "script")
     reference = as_reference(script, run, plan.limit, first)
-    return run, first, budgets_to_store(reference, stored_in(plan.store, first.tensors)[0])
+    wide = _widened(reference, first, replace(plan, store=str(Path(plan.store, WIDENED))))
+    values = stored_in(plan.store, first.tensors)[0]
+    return Made(run, first, budgets_to_store(reference, values, can_widen=bool(wide)), wide)
+
+
+def _widened(reference: Reference, first: Recording, plan: Plan) -> Made | None:
+    assert plan.store
+    Path(plan.store).mkdir()
+    try:
+        wide = widened_reference(reference)
+        wide = with_its_run(wide, wide.subject.record(plan), len(reference.plain))
+        started = set(map(whole_name, wide.start))
+        start = {name: values for name, values in first.opening.start.items() if name in started}
+        declared = {whole_name(tensor.name): tensor.format for tensor in wide.plain.tensors}
+        tensors = [replace(tensor, format=declared[tensor.name]) for tensor in first.tensors]
+        first = replace(first, tensors=tensors, opening=replace(first.opening, start=start))
+        values = stored_in(plan.store, tensors)[0]
+        return Made(wide.plain, first, budgets_to_store(wide, values, can_widen=False))
+    except (NotWidenedError, WorkerError):  # `diff` will say that it is judged as written
+        shutil.rmtree(plan.store)
+        return None
 
 
 def _under_launcher(script: LiveScript, plan: Plan, output: Path) -> Made:
@@ -82,4 +109,4 @@ def _under_launcher(script: LiveScript, plan: Plan, output: Path) -> Made:
     finally:
         if plan.store:
             shutil.rmtree(shared, ignore_errors=True)
-    return usable(run, "script"), run, {}
+    return Made(usable(run, "script"), run, {})

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from lockstep.recording.arithmetic.control import Control
 from lockstep.recording.plan import Step
 from lockstep.recording.recorder import Recorder, drain
-from lockstep.recording.tensors import shape_of, to_array
-from lockstep.recording.trees import as_given, flattened
+from lockstep.recording.tensors import shape_of, to_array, widened
+from lockstep.recording.trees import as_given, flattened, with_arrays
 from lockstep.recording.values import Opening, Recording, Use
 from lockstep.recording.watch import Watch
 from lockstep_spec import Array, InputError, Problem, Recipe, Steps, Train
@@ -22,12 +23,15 @@ def record_generator(
     train: Train, problem: Problem, recipe: Recipe, recorder: Recorder
 ) -> Recording:
     plan = recorder.plan
+    if plan.conditions.widened:  # code that uses no framework can only follow these
+        problem, recipe = with_arrays(problem, widened), replace(recipe, dtype="float64")
     updates: list[Step] = []
 
     def keep_latest(step: Step) -> dict[str, Array]:
         updates[:] = [step]
         return {}
 
+    control = Control(recorder)
     watch = Watch(keep_latest, surveys=plan.survey, compiles=plan.compiles, wants_gradients=True)
 
     def steps() -> Iterator[Step]:
@@ -35,6 +39,7 @@ def record_generator(
         given = as_given(recorder.steerer.problem(problem))
         for number, (loss, tensors) in enumerate(checked(train(given, recipe)), start=1):
             watch.end_step()
+            control.end_step()
             # Where the generator trains first and yields afterwards, the latest update is not this.
             update = updates.pop() if updates and watch.steps == number else Step(None, {})
             if number == 1:
@@ -43,8 +48,10 @@ def record_generator(
             gradients = {k: update.gradients[v] for k, v in twins.items() if v in update.gradients}
             yield Step(loss, tensors, gradients, update.optimizers)
 
-    with watch.watching() if plan.survey or plan.updates else nullcontext():
+    if plan.shapes:  # logistic regression is judged as it is written
         return drain(recorder, steps())
+    with control.applied(), watch.watching() if plan.notes_updates else nullcontext():
+        return control.completed(drain(recorder, steps()))
 
 
 def checked(steps: object) -> Steps:

@@ -24,6 +24,13 @@ def wrap(owner: Any, name: str, around: Callable[..., Any]) -> Undo:
     return lambda: setattr(owner, name, original) if is_own else delattr(owner, name)
 
 
+class Patches(ExitStack):
+    """Changes to frameworks, which last until the end of its block."""
+
+    def wrap(self, owner: Any, name: str, around: Callable[..., Any]) -> None:
+        self.callback(wrap(owner, name, around))
+
+
 class Depth:
     """Tells the outermost of nested calls from the others."""
 

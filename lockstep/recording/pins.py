@@ -36,6 +36,9 @@ class Pins:
                 "temporary files, set TMPDIR to a folder with more room."
             ) from error
 
+    def clear(self) -> None:
+        Path(self.path).write_bytes(b"")
+
     def remove(self) -> None:
         Path(self.path).unlink(missing_ok=True)
 
@@ -44,11 +47,13 @@ class Pins:
         place = (step // self.every - 1) * bytes_per_pin(self.tensors)
         if step % self.every or place >= Path(self.path).stat().st_size:
             return {}
-        with Path(self.path).open("rb") as file:
-            file.seek(place)
-            values = {t.name: np.fromfile(file, stored_type(t), t.size) for t in self.tensors}
-        wanted = (t for t in self.tensors if self.only is None or t.name in self.only)
-        return {tensor.name: values[tensor.name].reshape(tensor.shape) for tensor in wanted}
+        values = {}
+        for tensor in self.tensors:
+            if self.only is None or tensor.name in self.only:
+                flat = np.fromfile(self.path, stored_type(tensor), tensor.size, offset=place)
+                values[tensor.name] = flat.reshape(tensor.shape)
+            place += bytes_per_pin([tensor])
+        return values
 
 
 def stored_in(folder: str | Path, tensors: list[Quantity]) -> tuple[Pins, Pins]:

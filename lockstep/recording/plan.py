@@ -6,10 +6,22 @@ from typing import Any
 
 from lockstep.recording.links import Pairing
 from lockstep.recording.parts import Parts
-from lockstep.recording.pins import Pins
+from lockstep.recording.pins import Pins, stored_in
 from lockstep.recording.steering import Steering
 from lockstep.recording.values import Recording, Settings, Shapes, tensors_of
 from lockstep_spec import Array
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """How a run departs from its code as written, beside having dropout that drops nothing."""
+
+    widened: bool = False
+    """Whether every float is a float64."""
+    halvings: int = 0
+    """Of a dynamic loss scale at the start, so that no overflow cancels an update."""
+    draws_masks: bool = False
+    """Whether dropout does drop, as it did in a saved run of the first format."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +51,16 @@ class Plan:
     """Where to leave the tensors, for another run to be pinned to."""
     store: str | None = None
     """The folder in which to keep every step's tensors and gradients whole."""
+    conditions: Conditions = Conditions()
+
+    @property
+    def notes_updates(self) -> bool:
+        return self.updates or self.survey
+
+    @property
+    def outputs(self) -> list[Pins]:
+        """The files that the run writes to."""
+        return [*filter(None, [self.leave]), *(stored_in(self.store, []) if self.store else ())]
 
     def blank(self) -> Recording:
         """The recording of a run that takes no step."""

@@ -1,5 +1,6 @@
 """Turning a run's steps into rows of numbers, whether a generator or a script takes them."""
 
+import math
 import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
@@ -45,7 +46,7 @@ class Recorder:
 
     def __init__(self, plan: Plan, send: Send) -> None:
         self.plan, self._send = plan, send
-        self.steerer = Steerer(plan.steering or Steering())
+        self.steerer = Steerer(plan.steering or Steering(), plan.conditions.widened)
         self.steps = 0
         self.opening = Opening()
         """By the side's own names. Whoever runs the side fills it in before the first step."""
@@ -60,12 +61,18 @@ class Recorder:
     def wants_more(self) -> bool:
         return self.steps < self.plan.limit and not self._seen.odd_step
 
+    @property
+    def own_sizes(self) -> set[int]:
+        return set(map(math.prod, self._own_shapes.values()))
+
     def describe(self, live: Mapping[str, Any], own: list[Quantity] | None = None) -> None:
         """Fix the quantities. Their kinds and formats are as the tensors report, unless given."""
         found = {name: shape_of(live[name]) for name in sorted(live)}
         self._own_shapes = self.plan.shapes or found
         own = own or quantities_of(live, self._own_shapes)
         require_size(own)
+        for pins in self.plan.outputs:  # an earlier attempt may have written to them
+            pins.clear()
         if self.plan.store:
             require_room(self.plan.store, own, self.plan.limit)
         # A counter may well stay on the CPU, as a PyTorch optimizer's does.
@@ -140,7 +147,7 @@ class Recorder:
     def _update_of(self, step: Step) -> list[Array]:
         """Keep what the optimizer was given. Returns the gradients' part of the row."""
         plan = self.plan
-        if not (plan.updates or plan.survey):
+        if not plan.notes_updates:
             return []
         gradients = self.as_reference(step.gradients)
         if self.steps == 1:

@@ -12,6 +12,7 @@ import numpy as np
 from lockstep.recording.formats import FLOAT32
 from lockstep.recording.pins import Pins, stored_type
 from lockstep.recording.sketch import signs
+from lockstep.recording.tensors import widened
 from lockstep.recording.trees import flattened, mapped
 from lockstep.recording.values import Quantity
 from lockstep_spec import Array, Problem
@@ -27,12 +28,13 @@ class Nudge:
     """How many of them. The negative number gives the opposite nudge."""
     direction: int
     """Seeds the choice of up or down."""
+    moves_zeros: bool = True
 
     def of(self, values: Array, zeros_as: float = 0.0) -> Array:
         """Zeros have no last bit, so they move as values of the size `zeros_as` would."""
         if values.dtype.kind != "f" or np.finfo(values.dtype).eps > self.last_bit:
             return values
-        sizes = np.where(values == 0, zeros_as, values) if zeros_as else values
+        sizes = np.where(values == 0, zeros_as, values) if zeros_as and self.moves_zeros else values
         either_way = signs(values.size, self.direction).reshape(values.shape)
         return np.asarray(values + sizes * either_way * (self.bits * self.last_bit), values.dtype)
 
@@ -75,8 +77,8 @@ class Steerer:
     So what steering moved is taken out again, and runs that take equal steps are equal.
     """
 
-    def __init__(self, steering: Steering) -> None:
-        self._steering, self._zeros_as = steering, 1.0
+    def __init__(self, steering: Steering, is_widened: bool) -> None:
+        self._steering, self._is_widened, self._zeros_as = steering, is_widened, 1.0
         self._undo: dict[str, Array] = {}
 
     def problem(self, problem: Problem) -> Problem:
@@ -110,7 +112,8 @@ class Steerer:
         return {k: v + undo[k].reshape(v.shape) if k in undo else v for k, v in values.items()}
 
     def pins(self, step: int) -> dict[str, Array]:
-        return self._nudged(self._steering.pins.read(step)) if self._steering.pins else {}
+        pins = self._steering.pins.read(step) if self._steering.pins else {}
+        return self._nudged(mapped(pins, widened) if self._is_widened else pins)
 
     def pinned(self, reported: Mapping[str, Array], pins: Mapping[str, Array]) -> None:
         for name, values in pins.items():

@@ -43,6 +43,10 @@ def to_array(value: Any) -> Array:
     return array if array.dtype in (np.float32, np.float64) else array.astype(np.float64)
 
 
+def widened(values: Array) -> Array:
+    return values.astype(float) if values.dtype.kind == "f" else values
+
+
 def overwrite(live: Mapping[str, Any], values: Mapping[str, Array]) -> None:
     """Write into tensors where they lie. One that cannot be written is left as it is."""
     for name in (name for name in values if name in live):

@@ -65,6 +65,29 @@ class Opening:
     """Of all inputs of one update, with its micro-batches and workers put together."""
 
 
+@dataclass(frozen=True)
+class Mask:
+    """All of a run's dropout at one rate. Its masks were not drawn, but kept every element."""
+
+    call: str
+    """The first, such as `dropout at model.py:12`."""
+    rate: float
+    is_shared: bool
+    """Whether one draw decides on several elements, such as a channel or an example."""
+    by_hand: bool = False
+    elements: int | None = None
+    """In all steps. None where they cannot be counted."""
+
+
+@dataclass(frozen=True)
+class Draw:
+    """Random numbers that a run did draw."""
+
+    call: str
+    step: int
+    digest: int
+
+
 @dataclass(frozen=True, eq=False)
 class Recording:
     tensors: list[Quantity] = field(default_factory=list)
@@ -85,6 +108,12 @@ class Recording:
     """The tensors that are best judged in parts, as their first gradients show."""
     shows_loss: bool = True
     """A script need not show one. The table then holds zeros."""
+    narrowest: Format | None = None
+    """A format narrower than float32 that it computed in, whatever its tensors are held in."""
+    overflows: int = 0
+    """The updates that a dynamic loss scale cancelled."""
+    masks: list[Mask] = field(default_factory=list)
+    draws: list[Draw] = field(default_factory=list)
 
     error: str | None = None
     odd_step: list[Quantity] | None = None
@@ -168,6 +197,9 @@ class Budget:
     tables: dict[str, Array]
     unjudged: dict[str, str]
     doubt: str
+
+    def __len__(self) -> int:
+        return len(self.tables["step"])
 
     def of(self, steps: int, columns: list[int] | slice = slice(None)) -> "Budget":
         return replace(self, tables={k: table[:steps, columns] for k, table in self.tables.items()})

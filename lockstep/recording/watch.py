@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from importlib import import_module
@@ -10,7 +10,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from lockstep.recording.patching import when_imported, wrap
+from lockstep.recording.patching import Patches, when_imported
 from lockstep.recording.plan import Step
 from lockstep.recording.tensors import overwrite, to_array
 from lockstep.recording.values import Opening, Settings, Use
@@ -53,7 +53,7 @@ class Watch:
     steps: int = 0
 
     _adapters: list[Adapter] = field(default_factory=list)
-    _stack: ExitStack = field(default_factory=ExitStack)
+    _stack: Patches = field(default_factory=Patches)
 
     @property
     def needs_start(self) -> bool:
@@ -67,7 +67,7 @@ class Watch:
             yield
 
     def wrap(self, owner: Any, name: str, around: Callable[..., Any]) -> None:
-        self.until_the_end(wrap(owner, name, around))
+        self._stack.wrap(owner, name, around)
 
     def until_the_end(self, undo: Callable[[], object]) -> None:
         self._stack.callback(undo)

@@ -7,7 +7,7 @@ from itertools import islice
 from textwrap import shorten
 from typing import Any
 
-from lockstep.reporting import pairing
+from lockstep.reporting import gates, pairing
 from lockstep.reporting.words import (
     MOST_TABLE_ROWS,
     PARAMETERS_SHOWN,
@@ -35,7 +35,7 @@ PLACES = {
 METHODS = {
     "pinned": "Both sides took each step from the same parameters.",
     "free": "Both sides ran freely, so their rounding could grow from step to step.",
-    "widened": "float32 left too little power, so both sides ran again in float64.",
+    "widened": "Both sides ran freely, since the reference cannot be pinned.",
 }
 
 
@@ -112,6 +112,8 @@ def _statements(result: Result) -> list[tuple[str, str]]:
     elif result.verdict == "inconclusive" and (steps := result.power_through_step):
         stop = f"To stop there, give --steps {steps}, or steps={steps} in Python."
         said.append(("so far", f"The run matches through step {steps:,}. {stop}"))
+    if result.verdict != "error":
+        said += gates.statements(result)
     if result.verdict != "mismatch":  # whose table says so, and has more pressing things to say
         said += [("not judged", text) for text in unjudged(result)]
     if result.pairing and result.runs and result.verdict != "error":
@@ -171,7 +173,7 @@ def _explanation(result: Result) -> list[tuple[str, str]]:
         said.append(("cause", "Unknown. Only some mistakes could be tried, and no trial fitted."))
     warnings = (shorten(text, WARNING_LENGTH, placeholder=" …") for text in result.warnings)
     said += [("the port warned", text) for text in islice(warnings, WARNINGS_SHOWN)]
-    return [*said, ("how", METHODS["widened"])] if result.method == "widened" else said
+    return said
 
 
 def _optimizers(result: Result) -> list[tuple[str, str]]:

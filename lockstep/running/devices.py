@@ -6,6 +6,7 @@ from functools import cache, partial
 from typing import Any
 
 from lockstep.recording.patching import when_imported
+from lockstep.recording.plan import Plan
 from lockstep_spec import DeviceError
 
 SHARED_GPU = {"TF_FORCE_GPU_ALLOW_GROWTH": "true", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
@@ -53,8 +54,10 @@ def require_a_gpu() -> None:
         )
 
 
-def confirmed_device(asked: str, reported: str | None, remedy: str) -> str | None:
+def confirmed_device(asked: str, reported: str | None, remedy: str, plan: Plan) -> str | None:
     """Where a run was, given the devices that its tensors report. None if that is not known."""
+    if plan.conditions.widened:  # it leaves a device that has no float64
+        return reported
     found = reported.split(", ") if reported else []
     on_gpu = sorted(set(found) - {"cpu"})
     if asked == "cpu" and on_gpu:

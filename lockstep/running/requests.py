@@ -78,7 +78,7 @@ class Train:
             )
         remedy = "Place the model by recipe.device, and yield its tensors as they are."
         device = (
-            devices.confirmed_device(job.recipe.device, seen.device, remedy)
+            devices.confirmed_device(job.recipe.device, seen.device, remedy, self.plan)
             if seen.tensors
             else None
         )

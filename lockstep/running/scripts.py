@@ -153,7 +153,7 @@ class RunScript:
                 Path(self.overlay), Path(self.temporary), map(Path, self.ours)
             )
             preloading.note_frameworks(self._notes)
-            with warnings_given() as given, follower.watch.watching():
+            with warnings_given() as given, follower.control.applied(), follower.watch.watching():
                 self._execute(overlay)
                 follower.script_ended()
         except BaseException as error:
@@ -185,7 +185,7 @@ class RunScript:
         remedy = "A script chooses its own device: give it the argument that does so."
         return replace(
             seen,
-            device=devices.confirmed_device(self.device, seen.device, remedy),
+            device=devices.confirmed_device(self.device, seen.device, remedy, self.plan),
             version=version_of(follower.watch.framework or "numpy"),
             warnings=warnings,
             peak_bytes=peak_bytes(),

@@ -1,15 +1,16 @@
 """What gives recordings. The judge's examinations see no more of a side than this."""
 
 import shutil
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, Self
 
 from lockstep.recording.links import Pairing
 from lockstep.recording.parts import Parts
 from lockstep.recording.pins import Pins
-from lockstep.recording.plan import Plan
+from lockstep.recording.plan import Conditions, Plan
 from lockstep.recording.scripts.surroundings import environment_for
 from lockstep.recording.values import Recording
 from lockstep.running.launcher import Launcher
@@ -18,9 +19,14 @@ from lockstep.running.side import Side, kept
 from lockstep.running.targets import InMemory
 from lockstep_spec import Problem, Recipe
 
+HALVINGS = 3, 6, 12  # of a loss scale, in turn. The usual one begins at 2¹⁶.
+
 
 class Subject(Protocol):
     def record(self, plan: Plan) -> Recording: ...
+
+    def widened(self) -> Self | None:
+        """The same with every float as a float64, if it can run so."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,10 +36,14 @@ class Generator:
     recipe: Recipe
     pairing: Pairing | None = None
     parts: Parts = field(default_factory=dict)
+    conditions: Conditions = Conditions()
 
     def record(self, plan: Plan) -> Recording:
-        plan = replace(plan, pairing=self.pairing, parts=self.parts)
-        return self.side.record(self.problem, self.recipe, plan)
+        plan = replace(plan, pairing=self.pairing, parts=self.parts, conditions=self.conditions)
+        return _without_overflows(partial(self.side.record, self.problem, self.recipe), plan)
+
+    def widened(self) -> Self:
+        return replace(self, conditions=Conditions(widened=True))
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,16 +54,30 @@ class LiveScript:
     device: str
     pairing: Pairing | None = None
     parts: Parts = field(default_factory=dict)
+    conditions: Conditions = Conditions()
     start: Pins | None = None
+    widened_start: Pins | None = None
     shared_overlay: Path | None = None
     """For a run that is one of a launcher's workers, which must see each other's files."""
     _sides: list[Side] = field(default_factory=list)
+
+    @property
+    def given_start(self) -> list[str]:
+        return (self.start and self.start.only) or []
 
     def preload(self) -> None:
         self._side().ask(Preload(self.script))
 
     def record(self, plan: Plan) -> Recording:
         plan = replace(plan, pairing=self.pairing, parts=self.parts, start=self.start)
+        plan = replace(plan, conditions=self.conditions)
+        # A launcher's workers meet only once.
+        return self._run(plan) if self.shared_overlay else _without_overflows(self._run, plan)
+
+    def widened(self) -> Self:
+        return replace(self, conditions=Conditions(widened=True), start=self.widened_start)
+
+    def _run(self, plan: Plan) -> Recording:
         scratch = self.launcher.scratch
         own = scratch.folder / self.name / scratch.path().name
         own.mkdir(parents=True)
@@ -73,3 +97,12 @@ class LiveScript:
             environment = environment_for(self.launcher.scratch.folder / self.name)
             self._sides[:] = [self.launcher.port(self.name, None, self.device, environment)]
         return self._sides[0]
+
+
+def _without_overflows(record: Callable[[Plan], Recording], plan: Plan) -> Recording:
+    """A dynamic loss scale cancels the updates that overflow, and rounding decides which do."""
+    run = record(plan)
+    for halvings in HALVINGS:
+        if run.overflows:
+            run = record(replace(plan, conditions=replace(plan.conditions, halvings=halvings)))
+    return run

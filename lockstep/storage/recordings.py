@@ -20,15 +20,28 @@ from lockstep.recording.plan import Plan, Step
 from lockstep.recording.recorder import Recorder, drain
 from lockstep.recording.values import Budget, Opening, Quantity, Recording, Use
 from lockstep.running.side import kept
+from lockstep.storage.arithmetic import arithmetic_from, arithmetic_of
 from lockstep.storage.files import PathLike, read_stored, write_stored
 from lockstep_spec import Array, InputError
 
 FORMAT, VERSION = "lockstep-recording", 1
 INDEX, START, TABLES = "recording.json", "start.bin", "tables.npz"
+WIDENED = "widened"
+"""A folder inside, which holds the same for the run in float64."""
 FILES = START, "values.bin", "gradients.bin", TABLES
 MADE_WITH = "version", "device", "dtype"
-NOTED = "shows_loss", "warnings", "unwatched", "changed_after"
+NOTED = "shows_loss", "warnings", "unwatched", "changed_after", "overflows"
 BLOCK_BYTES = 1 << 24
+
+
+@dataclass(frozen=True, eq=False)
+class Made:
+    """All that is stored of a run, beside the values and gradients that it has written itself."""
+
+    run: Recording
+    survey: Recording
+    budgets: dict[str, Budget]
+    widened: "Made | None" = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +55,7 @@ class Stored:
     """The `--steps` that it was recorded with. A script that ended sooner has fewer."""
     budgets: dict[str, Budget]
     """None were measured under a launcher, where a script can run only once."""
+    in_float64: "Stored | None" = None
     pairing: Pairing | None = None
     parts: Parts = field(default_factory=dict)
 
@@ -49,10 +63,17 @@ class Stored:
     def values(self) -> Pins:
         return stored_in(self.folder, self.run.tensors)[0]
 
+    @property
+    def given_start(self) -> list[str]:
+        return list(self.run.opening.start)
+
+    def widened(self) -> "Stored | None":
+        return self.in_float64 and replace(self.in_float64, pairing=self.pairing, parts=self.parts)
+
     def record(self, plan: Plan) -> Recording:
         plan = replace(plan, pairing=self.pairing, parts=self.parts)
         seen = kept(plan, partial(self._stream, plan))
-        same = "fused", *MADE_WITH, *NOTED
+        same = "fused", "narrowest", "masks", "draws", *MADE_WITH, *NOTED
         return replace(seen, **{key: getattr(self.run, key) for key in same})
 
     def _stream(self, plan: Plan, on_rows: Any) -> Recording:
@@ -93,24 +114,20 @@ def drafting(output: PathLike) -> Iterator[Path]:
 
 def _require_replaceable(target: Path, as_typed: PathLike) -> None:
     names = {entry.name for entry in target.iterdir()} if target.exists() else set()
-    if names and not (INDEX in names and names <= {INDEX, *FILES}):
+    if names and not (INDEX in names and names <= {INDEX, WIDENED, *FILES}):
         raise InputError(f"{as_typed} holds files that are no recording's: choose another folder.")
 
 
-def complete(
-    draft: Path,
-    script: str,
-    run: Recording,
-    survey: Recording,
-    asked_steps: int,
-    budgets: dict[str, Budget],
-) -> None:
+def complete(draft: Path, script: str, asked_steps: int, made: Made) -> None:
     """Add the rest to a folder that holds the run's values and gradients."""
+    if made.widened:
+        complete(draft / WIDENED, script, asked_steps, made.widened)
+    run, survey, budgets = made.run, made.survey, made.budgets
     opening = survey.opening
     started = [tensor for tensor in survey.tensors if tensor.name in opening.start]
     Pins(str(draft / START), started).append(opening.start)
     tables: dict[str, Any] = {
-        f"{kind} {k}": v for kind, own in budgets.items() for k, v in own.tables.items()
+        f"{kind}/{k}": v for kind, own in budgets.items() for k, v in own.tables.items()
     }
     np.savez(draft / TABLES, losses=run.losses, **tables)
     content = {
@@ -121,6 +138,8 @@ def complete(
         "batch_shape": opening.batch_shape,
         **{key: getattr(run, key) for key in NOTED},
         "tensors": [asdict(tensor) | {"format": tensor.format.name} for tensor in survey.tensors],
+        **arithmetic_of(run),
+        "has_widened": made.widened is not None,
         "parts": survey.fused,
         "started": [tensor.name for tensor in started],
         "uses": {name: asdict(use) for name, use in opening.uses.items()},
@@ -152,6 +171,7 @@ def load(folder: Path) -> Stored:
             fused=content["parts"],
             **{key: content[key] for key in NOTED},
             **content["made_with"],
+            **arithmetic_from(content),
         )
         start = Pins(
             str(folder / START), [t for t in tensors if t.name in content["started"]]
@@ -161,15 +181,20 @@ def load(folder: Path) -> Stored:
         budgets = {
             kind: Budget(
                 DTYPES[own["format"]],
-                {k.split()[1]: table for k, table in tables.items() if k.startswith(f"{kind} ")},
+                {
+                    k.removeprefix(f"{kind}/"): v
+                    for k, v in tables.items()
+                    if k.startswith(f"{kind}/")
+                },
                 own["unjudged"],
                 own["doubt"],
             )
             for kind, own in content["budgets"].items()
         }
-        return Stored(
-            folder.resolve(), replace(run, opening=opening), int(content["asked_steps"]), budgets
-        )
+        run, asked_steps = replace(run, opening=opening), int(content["asked_steps"])
+        has_widened = content["has_widened"]
+    wide = load(folder / WIDENED) if has_widened else None
+    return Stored(folder.resolve(), run, asked_steps, budgets, wide)
 
 
 def _check_of(path: Path) -> dict[str, int]:

@@ -12,15 +12,18 @@ import numpy as np
 from lockstep.cases import Case
 from lockstep.options import Options, Reading, listed, recipe_options
 from lockstep.recording.formats import DTYPES, Format
+from lockstep.recording.plan import Conditions
 from lockstep.recording.trees import flattened
 from lockstep.recording.values import Recording, tensors_of
+from lockstep.storage.arithmetic import arithmetic_from, arithmetic_of
 from lockstep.storage.files import PathLike, protect, read_stored, write_stored
 from lockstep.storage.traces import read_trace, write_trace
 from lockstep.tables.dataset import Dataset, fingerprint
 from lockstep_spec import InputError, Problem, Recipe
 
 LOGISTIC, OTHER_MODEL = "lockstep-run", "lockstep-model-run"
-VERSION = 1
+VERSIONS = {LOGISTIC: 1, OTHER_MODEL: 2}
+IN_FIRST_MODEL_RUNS = {"narrowest": None, "masks": (), "draws": (), "draws_masks": True}
 
 
 @dataclass(frozen=True)
@@ -87,6 +90,7 @@ def save_model_run(
     problem: Problem,
     recipe: Recipe,
     steps: int | None,
+    conditions: Conditions,
     inputs: list[object],
 ) -> None:
     """A run of another model. Its problem is not stored: the reference's setup() gives it again."""
@@ -95,6 +99,8 @@ def save_model_run(
         "steps": steps,
         "shapes": run.shapes,
         "dtype": format.name,
+        **arithmetic_of(run),
+        "draws_masks": conditions.draws_masks,
         "fingerprint": _fingerprint(problem),
         "made_with": {"version": run.version, "device": run.device},
     }
@@ -107,22 +113,28 @@ def _save(trace: Path, run: Recording, content: dict[str, Any], inputs: list[obj
         write_trace(trace, run)
         kind = OTHER_MODEL if run.sketched else LOGISTIC
         content = content | {"extra_steps": run.extra_steps}
-        write_stored(trace.with_suffix(".json"), kind, VERSION, content)
+        write_stored(trace.with_suffix(".json"), kind, VERSIONS[kind], content)
 
 
-def load_model_run(trace: Path, problem: Problem) -> tuple[Recording, Recipe, int | None]:
-    """The run, its recipe, and the `--steps` that it was stopped at."""
-    with read_stored(trace.with_suffix(".json"), OTHER_MODEL, VERSION) as content:
+def load_model_run(
+    trace: Path, problem: Problem
+) -> tuple[Recording, Recipe, int | None, Conditions]:
+    """The run, its recipe, the `--steps` that it was stopped at, and what it was run under."""
+    with read_stored(trace.with_suffix(".json"), OTHER_MODEL, VERSIONS[OTHER_MODEL]) as content:
+        content = IN_FIRST_MODEL_RUNS | content if content["format_version"] == 1 else content
         tensors = tensors_of(content["shapes"], DTYPES[content["dtype"]])
         run = Recording(tensors, sketched=True, dtype=content["dtype"], **content["made_with"])
-        run = replace(run, extra_steps=int(content.get("extra_steps", 0)))
+        run = replace(
+            run, extra_steps=int(content.get("extra_steps", 0)), **arithmetic_from(content)
+        )
+        conditions = Conditions(draws_masks=content["draws_masks"])
         recipe, made_on = Recipe(**content["recipe"]), content["fingerprint"]
         steps = content.get("steps") and int(content["steps"])
     if made_on != _fingerprint(problem):
         raise InputError(
             f"{trace} was made on other data or starting values than setup() gives now."
         )
-    return read_trace(trace, Reading(), run), recipe, steps
+    return read_trace(trace, Reading(), run), recipe, steps, conditions
 
 
 def steps_to_judge(asked: int | None, saved: int | None) -> int | None:
@@ -146,7 +158,7 @@ def find_saved(trace: Path) -> SavedRun | None:
     path = trace.with_suffix(".json")
     if not path.is_file() or _is_foreign(path):
         return None
-    with read_stored(path, LOGISTIC, VERSION) as content:
+    with read_stored(path, LOGISTIC, VERSIONS[LOGISTIC]) as content:
         start, data = content["start"], content["data"]
         options = content["recipe"] | content["reading"]
         options |= {"init_weights": start["weights"], "init_bias": start["bias"]}

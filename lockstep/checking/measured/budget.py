@@ -4,17 +4,21 @@ Each tensor's budget comes from its own size, its own steps and its own response
 None of it depends on how far the port lies off, so the power that it gives holds for any fault.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from lockstep.checking.comparison import STILL_ROUNDINGS, STILL_SHARE, Comparison, Gap
+from lockstep.checking.judge import names_of
 from lockstep.checking.measured import lengths
 from lockstep.checking.measured.cancelling import find_cancelling
+from lockstep.checking.measured.draws import unshared_draws
 from lockstep.checking.measured.floor import OWN_ROUNDING, floor_of, own_rounding
 from lockstep.checking.measured.lengths import Apart
 from lockstep.checking.measured.measurement import Measurement, Response
 from lockstep.checking.power import recent_most
 from lockstep.recording.values import LOSS, Budget, Recording
-from lockstep_spec import MOMENTUM, Array
+from lockstep_spec import Array, InputError
 
 # The margins are empirical. The scoreboard in benchmarks/ shows how much of them is used.
 ROUNDING_MARGIN = 8
@@ -32,6 +36,7 @@ ROUNDING_STEPS = 16
 JUMP_STEPS = 2
 """The same for jumps, which have more runs to be taken from and cost more power."""
 
+ALLOWANCES = *Apart._fields, "still"
 ONLY_ROUNDING = "no gradient but rounding"
 NEVER_YIELDED = "in problem.start, but never yielded"
 NO_RESPONSE = (
@@ -40,39 +45,56 @@ NO_RESPONSE = (
 )
 
 
+class IrreproducibleError(InputError):
+    """No budget can be measured around a run that does not repeat."""
+
+
 def measure(measurement: Measurement) -> Budget:
-    reference, moves = measurement.reference, measurement.moves
+    _require_reproducible(measurement)
+    reference = measurement.reference
     bits = max(FAR_BITS, round(2 * reference.sum_rounding))
     near = measurement.response(1, direction=0)
     far = [measurement.response(bits, 1 + direction) for direction in range(FAR_DIRECTIONS)]
     cancelling, floor = find_cancelling(measurement), floor_of(measurement)
     spread = _spread(measurement, near, far, bits)
-    allowance = cancelling.allowance
-    extra = Apart(allowance, np.cumsum(allowance, axis=0), (1 + MOMENTUM) * allowance)
-    budgets = Apart(*np.sum([spread, floor, extra], axis=0))
+    budgets = Apart(*np.sum([spread, floor, Apart.of_steps(cancelling.allowance)], axis=0))
 
     unresponsive = 0 if reference.start else _steps_without_response([near, *far])
-    for budget in budgets:
-        budget[:unresponsive, 1:] = budget[1:unresponsive] = np.inf  # the first loss has its floor
+    for view in budgets:
+        view[:unresponsive, 1:] = view[1:unresponsive] = np.inf  # the first loss has its floor
     names = zip(reference.plain.shapes, cancelling.only_rounding[1:], strict=True)
     unjudged = {name: ONLY_ROUNDING for name, is_noise in names if is_noise}
-    unjudged |= dict.fromkeys(reference.never_yielded, NEVER_YIELDED)
+    budget = budget_of(measurement, budgets, cancelling.still_budget)
+    doubt = NO_RESPONSE if unresponsive else budget.doubt
+    return replace(budget, unjudged=unjudged | budget.unjudged, doubt=doubt)
 
-    at_rest = STILL_ROUNDINGS / OWN_ROUNDING * own_rounding(measurement) + cancelling.still_budget
-    tables = budgets._asdict() | {
+
+def budget_of(measurement: Measurement, allowed: Apart, more_at_rest: Array | float = 0) -> Budget:
+    """These distances, with all else that the judge needs to know of the reference."""
+    moves = measurement.moves
+    at_rest = STILL_ROUNDINGS / OWN_ROUNDING * own_rounding(measurement) + more_at_rest
+    tables = allowed._asdict() | {
         "movement": moves.whole,
         # At the step where a fault begins, the whole update counts in the fresh view.
         "fresh_movement": np.minimum(moves.fresh, moves.whole),
         "still": STILL_SHARE * np.maximum.accumulate(moves.whole) + at_rest,
     }
-    doubt = NO_RESPONSE if unresponsive else _why_cut_short(measurement)
-    return Budget(measurement.format, tables, unjudged, doubt)
+    unjudged = dict.fromkeys(measurement.reference.never_yielded, NEVER_YIELDED)
+    return Budget(measurement.format, tables, unjudged, _why_cut_short(measurement))
+
+
+def either(one: Budget, other: Budget, from_row: int = 0) -> Budget:
+    """What either allows, though the second counts only from some step on."""
+    counts = np.arange(len(one))[:, None] >= from_row
+    wider = {k: np.maximum(one.tables[k], np.where(counts, other.tables[k], 0)) for k in ALLOWANCES}
+    unjudged = one.unjudged | other.unjudged
+    return Budget(one.format, one.tables | wider, unjudged, one.doubt or other.doubt)
 
 
 def compare(budget: Budget, base: Recording, port: Recording, expected_steps: int) -> Comparison:
     """`base` is the reference's run that the budget was measured around."""
     tables = budget.tables
-    distances = lengths.apart(base, port, steps=len(tables["step"]))
+    distances = lengths.apart(base, port, steps=len(budget))
     return Comparison(
         port=port,
         expected_steps=expected_steps,
@@ -89,6 +111,22 @@ def compare(budget: Budget, base: Recording, port: Recording, expected_steps: in
         unjudged=budget.unjudged,
         doubt=budget.doubt,
     )
+
+
+def _require_reproducible(measurement: Measurement) -> None:
+    """The reference must not depart from itself at once. Last-bit differences start small."""
+    base, repeat = measurement.base, measurement.run(updates=True)
+    distances = lengths.apart(base, repeat, steps=min(len(measurement.sizes), len(repeat))).total
+    if not distances.any():
+        return
+    row = int(np.argmax(distances.any(axis=1)))
+    loss, *tensors = distances[row] > ROUNDING_MARGIN * floor_of(measurement).total[row]
+    if loss or 2 * sum(tensors) > len(tensors):
+        calls = names_of(unshared_draws(base, repeat))
+        raise IrreproducibleError(
+            f"The reference differs from itself on equal inputs at step {row + 1}, by more than "
+            f"rounding. Seed its randomness ({calls or 'shuffling, initial values'}) in each run."
+        )
 
 
 def _spread(measurement: Measurement, near: Response, far: list[Response], bits: int) -> Apart:

@@ -37,9 +37,8 @@ class Cancelling:
 
 def find_cancelling(measurement: Measurement) -> Cancelling:
     steps, tensors = len(measurement.sizes), measurement.reference.plain.tensors
-    is_parameter = np.array([False, *(tensor.kind == "parameter" for tensor in tensors)])
-    net = measurement.moves.net_of_decay
-    own = measurement.units * measurement.sizes
+    is_parameter, net = measurement.is_parameter, measurement.moves.net_of_decay
+    own = measurement.storage_units * measurement.sizes
 
     def shaken(steps: int) -> tuple[Array, Array]:
         """Whether each tensor's updates may be rounding alone, and whether they plainly are."""
@@ -57,7 +56,7 @@ def find_cancelling(measurement: Measurement) -> Cancelling:
     per_element = recent_most(measurement.moves.whole / roots, RECENT_STEPS)
     learning = is_parameter & ~possibly
     updates = per_element[:, learning] if learning.any() else np.zeros((steps, 1))
-    ordinary = np.quantile(updates, 0.5, axis=1, keepdims=True, method="lower") * roots
+    ordinary = measurement.ordinary_update(learning)
     allowance = np.minimum(TERMS_ROUNDING * measurement.units * ordinary, MOST_OWN_ROUNDING * own)
     unseen = possibly & (net <= allowance + OWN_ROUNDING * own)
     longest = np.maximum.accumulate(np.maximum(per_element, updates.max(axis=1, keepdims=True)))

@@ -5,6 +5,7 @@ import numpy as np
 from lockstep.checking.measured.lengths import Apart
 from lockstep.checking.measured.measurement import Measurement
 from lockstep.checking.power import RECENT_STEPS, recent_most
+from lockstep.recording.formats import FLOAT32
 from lockstep_spec import MOMENTUM, Array
 
 OWN_ROUNDING = 4
@@ -14,7 +15,10 @@ ONE_WAY_SHARE = 0.4
 LOSS_ROUNDING = 16
 """Units on a loss: a softmax, a logarithm and the arithmetic around them."""
 CONSTANTS_ROUNDING = 512
-"""Units on an update. In float32, 1 − 0.999 is off by 216 of them, and 1 − 0.999² by up to 500."""
+"""Units on an update. In float32, 1 − 0.999 is off by 216 of them, and 1 − 0.999² by up to 500.
+
+Widened code may still hold constants that were rounded to float32, so these are its units too.
+"""
 PER_SUM_ROUNDING = 32
 """A normalisation's sums shift all its outputs one way, which an update was seen to magnify 12×."""
 
@@ -23,7 +27,8 @@ def own_rounding(measurement: Measurement) -> Array:
     """What storing a tensor can cost at each step. A running statistic also holds a long sum."""
     reference = measurement.reference
     is_buffer = np.array([False, *(tensor.kind == "buffer" for tensor in reference.plain.tensors)])
-    units = (OWN_ROUNDING + is_buffer * reference.sum_rounding) * measurement.units
+    sums = is_buffer * reference.sum_rounding * measurement.units
+    units = OWN_ROUNDING * measurement.storage_units + sums
     flushed = measurement.format.tiny * (units > 0)
     return units * np.maximum(measurement.sizes, measurement.moves.whole) + flushed
 
@@ -33,7 +38,9 @@ def floor_of(measurement: Measurement) -> Apart:
     rows, sums = reference.batch_rows, reference.sum_rounding
     with np.errstate(all="ignore"):
         moves = recent_most(measurement.moves.whole, RECENT_STEPS)
-        updates = max(CONSTANTS_ROUNDING, rows, PER_SUM_ROUNDING * sums) * units * moves
+        constants = CONSTANTS_ROUNDING * np.maximum(units, FLOAT32.unit * reference.is_widened)
+        updates = np.maximum(constants, max(rows, PER_SUM_ROUNDING * sums) * units) * moves
+        updates[:, units == 0] = 0
         step = own + updates
         total = np.hypot.accumulate(own) + np.cumsum(ONE_WAY_SHARE * own + updates, axis=0)
     tables = step, total, (1 + MOMENTUM) * step

@@ -2,20 +2,20 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
 from lockstep.checking.comparison import Comparison
 from lockstep.checking.judge import names_of
-from lockstep.checking.measured.examination import Examination, examine
+from lockstep.checking.measured.examination import Examination
+from lockstep.checking.measured.gates import Gated, examine
 from lockstep.checking.measured.mistakes import explained
 from lockstep.checking.measured.pairing.choice import SURVEY, Choice, choose
+from lockstep.checking.measured.randomness import in_view_of_randomness
 from lockstep.checking.measured.reference import Reference
 from lockstep.checking.measured.summing_up import result_of
 from lockstep.checking.measured.suspect import VANISHING_RATE
 from lockstep.checking.measured.trials import as_reference, in_parts
-from lockstep.checking.measured.widening import widened
 from lockstep.recording.parts import whole_name
 from lockstep.recording.plan import Plan
 from lockstep.recording.values import Recording, differing
@@ -50,26 +50,22 @@ def judge_model(
         candidate = subject = replace(candidate, parts=parts)
     else:  # it has its tensors as they were when it was saved
         parts = {name: count for name, count in parts.items() if name not in candidate.shapes}
-    reference, examined = in_parts(reference, parts), partial(_examined, choice=choice)
-    as_written = examined(candidate, reference, dtype)
-    wide = widened(subject, as_written, examined) if subject else None
-    finding = explained(wide or as_written, subject)
-    remarks = _remarks(finding, as_written, can_run=subject is not None, dtype=dtype)
-    result = result_of(finding, remarks, as_written, wide)
+    reference = in_parts(reference, parts)
+    amend = choice.with_strays if choice else lambda comparison, plain: comparison
+    gated = examine(candidate, reference, known.side.scratch.path(), dtype, amend)
+    gated = replace(gated, deciding=_in_context(gated.deciding, known.problem, choice))
+    finding = explained(gated, subject)
+    result = result_of(finding, _remarks(finding, gated, subject is not None, dtype), gated)
     cases = [replace(result.runs["port"], name="setup")]
-    runs = {"port": as_written.port, "reference": reference.plain}
+    runs = {"port": gated.port, "reference": reference.plain}
     return replace(result, recipe=known.recipe, cases=cases, pairing=paired), runs
 
 
-def _examined(
-    port: Generator | Recording, reference: Reference, dtype: str | None, choice: Choice | None
-) -> Examination:
-    known = reference.subject
-    assert isinstance(known, Generator)
-    amend = choice.with_strays if choice else lambda comparison, plain: comparison
-    examination = examine(port, reference, known.side.scratch.path(), dtype, amend)
+def _in_context(examination: Examination, problem: Problem, choice: Choice | None) -> Examination:
+    examination = in_view_of_randomness(examination)
     if (comparison := examination.comparison) is not None:
-        finding = _in_view_of_the_start(examination.finding, comparison, reference, known.problem)
+        finding, reference = examination.finding, examination.reference
+        finding = _in_view_of_the_start(finding, comparison, reference, problem)
         examination = replace(examination, finding=finding)
     return choice.unless_a_guess(examination) if choice else examination
 
@@ -141,17 +137,19 @@ def _in_view_of_the_start(
     return finding
 
 
-def _remarks(
-    finding: Finding, as_written: Examination, can_run: bool, dtype: str | None
-) -> Iterator[str]:
+def _remarks(finding: Finding, gated: Gated, can_run: bool, dtype: str | None) -> Iterator[str]:
     """What the user may take for granted, but was not so."""
-    reference = as_written.reference
+    reference = gated.reference
     if finding.verdict == "match" and reference.ignored_start:
         yield f"The reference ignores problem.start for {names_of(reference.ignored_start)}."
-    if finding.verdict == "match" and dtype not in (None, finding.judged_as):
+    if (
+        finding.verdict == "match"
+        and dtype in ("float32", "float64")
+        and dtype != finding.judged_as
+    ):
         yield f"The code did not follow --dtype {dtype}."
     lost_power = finding.verdict == "inconclusive" and finding.power_through_step
-    if can_run and (lost_power or (finding.verdict == "match" and as_written.pinned)):
+    if can_run and (lost_power or (finding.verdict == "match" and gated.deciding.pinned)):
         copies = sorted(reference.moving - {tensor.name for tensor in reference.pinnable})
         if copies:
             yield (

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from lockstep.checking.power import recent_most
 from lockstep.recording.sketch import sketch
 from lockstep.recording.values import Recording
 from lockstep_spec import MOMENTUM, Array
@@ -25,6 +26,11 @@ class Apart(NamedTuple):
     """In all updates so far, where a fault that hides in each step's rounding adds up."""
     fresh: Array
     """In the update, less what momentum carries over from the last. A kink leaves no trail here."""
+
+    @classmethod
+    def of_steps(cls, step: Array) -> "Apart":
+        """The most that errors of these sizes in single steps can come to."""
+        return cls(step, np.cumsum(step, axis=0), (1 + MOMENTUM) * recent_most(step, 2))
 
 
 class Moves(NamedTuple):
@@ -60,10 +66,7 @@ def sizes(run: Recording) -> Array:
 def moves(run: Recording, start: Mapping[str, Array]) -> Moves:
     """Without a tensor's start, its second step stands for its first."""
     tables = np.empty((len(Moves._fields), len(run), len(run.spans)))
-    first = np.full(run.table.shape[1], np.nan)
-    for tensor, span in zip(run.tensors, run.spans[1:], strict=True):
-        if tensor.name in start:
-            first[span] = sketch(start[tensor.name].astype(float))
+    first = _sketched(run, start)
     with np.errstate(all="ignore"):
         for rows, after, updates, fresh in _changes(run, len(run), run.table.__getitem__, first):
             decay = [
@@ -74,6 +77,59 @@ def moves(run: Recording, start: Mapping[str, Array]) -> Moves:
     tables[:, :1] = np.where(np.isnan(tables[:, :1]), tables[:, :2][:, -1:], tables[:, :1])
     tables[:, :, 0] = 0  # a loss has no update
     return Moves(*np.nan_to_num(tables))
+
+
+def turn(base: Recording, other: Recording, start: Mapping[str, Array], row: int) -> Array:
+    """How far each tensor lies from every mixture of its start and the base's. 0 if unknown."""
+    rows = np.array([_sketched(base, start), base.table[row], other.table[row]])
+    found = np.zeros(len(base.spans))
+    for column, (first, true, own) in enumerate(rows[:, span] for span in base.spans):
+        if np.isfinite([first, true, own]).all():
+            found[column] = _left_over(own - true, first, true - first)
+    return found
+
+
+def gradient_gaps(base: Recording, other: Recording, row: int) -> dict[str, float]:
+    """As a share of the base's gradient, for each tensor of which both runs showed one."""
+    if base.gradients is None or other.gradients is None or row >= min(len(base), len(other)):
+        return {}
+    true, own = base.gradients[row : row + 1], other.gradients[row : row + 1]
+    with np.errstate(all="ignore"):
+        gaps = (_lengths(own - true, base) / _lengths(true, base))[0, 1:].tolist()
+    return {name: gap for name, gap in zip(base.shapes, gaps, strict=True) if np.isfinite(gap)}
+
+
+def gradient_turns(base: Recording, other: Recording, steps: int) -> Array:
+    """The sine of the angle between two runs' gradients. NaN where either showed none.
+
+    Their lengths are left out, since frameworks clip and average at other places.
+    """
+    table = np.full((steps, len(base.spans)), np.nan)
+    if base.gradients is None or other.gradients is None:
+        return table
+    for rows in _blocks(base, min(steps, len(base), len(other))):
+        for column, span in enumerate(base.spans):
+            with np.errstate(all="ignore"):
+                blocks = base.gradients[rows, span], other.gradients[rows, span]
+                true, own = (b / np.linalg.norm(b, axis=1, keepdims=True) for b in blocks)
+            across = own - (own * true).sum(axis=1, keepdims=True) * true
+            table[rows, column] = np.linalg.norm(across, axis=1)
+    return table
+
+
+def _left_over(values: Array, *directions: Array) -> float:
+    units = [own / length for own in directions if (length := np.linalg.norm(own))]
+    basis = np.linalg.qr(np.transpose(units)).Q if units else np.zeros((len(values), 0))
+    return float(np.linalg.norm(values - basis @ (basis.T @ values)))
+
+
+def _sketched(run: Recording, tensors: Mapping[str, Array]) -> Array:
+    """As a row of the run's table, which is NaN for those that are missing."""
+    row = np.full(run.table.shape[1], np.nan)
+    for tensor, span in zip(run.tensors, run.spans[1:], strict=True):
+        if tensor.name in tensors:
+            row[span] = sketch(tensors[tensor.name].astype(float))
+    return row
 
 
 def _changes(

@@ -3,7 +3,7 @@
 Every table has a row per step, and a column for the loss and for each tensor.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -11,7 +11,8 @@ import numpy as np
 from lockstep.checking.measured import lengths
 from lockstep.checking.measured.lengths import Apart, Moves
 from lockstep.checking.measured.reference import Reference
-from lockstep.recording.formats import Format
+from lockstep.checking.power import RECENT_STEPS, recent_most
+from lockstep.recording.formats import FLOAT32, FLOAT64, Format
 from lockstep.recording.pins import Pins
 from lockstep.recording.plan import Plan
 from lockstep.recording.steering import Nudge, Steering
@@ -34,15 +35,18 @@ class Measurement:
     reference: Reference
     format: Format
     pins: Pins | None
-    """With these, each step begins where the port's did."""
+    """With these, each step begins where the other side's did."""
+    base: Recording
+    """The run without a nudge."""
     steps: int
 
-    @cached_property
-    def base(self) -> Recording:
-        """The run without a nudge."""
-        return (
-            self._steered(None, self.steps) if self.pins else self.reference.plain.until(self.steps)
-        )
+    @classmethod
+    def along(cls, reference: Reference, pins: Pins | None, steps: int) -> "Measurement":
+        plain = cls(reference, reference.format, pins, reference.plain.until(steps), steps)
+        return replace(plain, base=plain.run(updates=True)) if pins else plain
+
+    def until(self, steps: int) -> "Measurement":
+        return replace(self, base=self.base.until(steps), steps=min(steps, self.steps))
 
     @cached_property
     def sizes(self) -> Array:
@@ -61,16 +65,42 @@ class Measurement:
         own = (max(t.format.unit, self.format.unit) * (t.kind != "counter") for t in tensors)
         return np.array([self.format.unit, *own])
 
+    @cached_property
+    def storage_units(self) -> Array:
+        """Widened, a parameter is stored all but exactly, whatever its arithmetic has in it."""
+        if not self.reference.is_widened:
+            return self.units
+        units = {"parameter": FLOAT64.unit, "buffer": FLOAT32.unit, "counter": 0}
+        return np.array([self.format.unit, *(units[t.kind] for t in self.reference.plain.tensors)])
+
+    @cached_property
+    def is_parameter(self) -> Array:
+        return np.array([False, *(t.kind == "parameter" for t in self.reference.plain.tensors)])
+
+    def ordinary_update(self, learning: Array) -> Array:
+        """How far each tensor would go, if its elements went as far as a median one's of these."""
+        tensors = self.reference.plain.tensors
+        roots = np.sqrt([1, *(max(1, tensor.size) for tensor in tensors)])
+        per_element = recent_most(self.moves.whole / roots, RECENT_STEPS)
+        updates = per_element[:, learning] if learning.any() else 0 * per_element
+        return np.quantile(updates, 0.5, axis=1, keepdims=True, method="lower") * roots
+
+    def nudge(self, bits: int, direction: int = 0) -> Nudge:
+        return Nudge(2 * self.format.unit, bits, direction)
+
     def response(self, bits: int, direction: int, steps: int | None = None) -> Response:
         steps = len(self.sizes) if steps is None else steps
-        nudges = (Nudge(2 * self.format.unit, sign * bits, direction) for sign in (1, -1))
-        runs = [self._steered(nudge, steps) for nudge in nudges]
+        runs = [self.run(self.nudge(sign * bits, direction), steps) for sign in (1, -1)]
         each = [lengths.apart(self.base, run, steps=steps) for run in runs]
         return Response(Apart(*np.min(each, axis=0)), lengths.apart(self.base, *runs, steps=steps))
 
-    def _steered(self, nudge: Nudge | None, steps: int) -> Recording:
+    def run(
+        self, nudge: Nudge | None = None, steps: int | None = None, updates: bool = False
+    ) -> Recording:
         steering = Steering(self.pins, nudge, self.reference.nudged if nudge else [])
-        run = self.reference.subject.record(Plan(steps, steering=steering, updates=not nudge))
+        plan = Plan(self.steps if steps is None else steps, steering=steering, updates=updates)
+        run = self.reference.subject.record(plan)
         if run.error and not len(run):  # a later failure may be the doing of the port's values
-            raise WorkerError(f"Run again, with the last bits nudged, the {run.error}")
+            how = "with the last bits nudged" if nudge else "as before"
+            raise WorkerError(f"Run again {how}, the {run.error}")
         return run.expecting(self.reference.plain.tensors)

@@ -11,10 +11,10 @@ import numpy as np
 from lockstep.checking import causes
 from lockstep.checking.judge import names_of
 from lockstep.checking.measured import lengths
-from lockstep.checking.measured.examination import Examination
 from lockstep.checking.measured.floor import OWN_ROUNDING
+from lockstep.checking.measured.gates import Gated
+from lockstep.checking.measured.randomness import other_rates
 from lockstep.checking.measured.suspect import CLEARLY_BETTER, Suspect, length
-from lockstep.checking.precision import held_in
 from lockstep.results import Diagnosis, Finding
 from lockstep.running.subjects import Generator
 from lockstep_spec import ADAM_BETAS
@@ -32,19 +32,25 @@ NOT_IN_THE_FORWARD_PASS = {"initial-values", "loss-after-update", "loss-scale"}
 diagnosis = partial(causes.diagnosis, against_reference=True)
 
 
-def explained(examination: Examination, generator: Generator | None) -> Finding:
-    """The finding, with the causes that can be confirmed."""
+def explained(gated: Gated, generator: Generator | None) -> Finding:
+    """The finding, with the causes that can be confirmed. `generator` is the port as written."""
+    examination, narrowing = gated.deciding, gated.narrowing
     finding, port, comparison = examination.finding, examination.port, examination.comparison
     if finding.verdict != "mismatch" or comparison is None:
         return finding
-    suspect = Suspect(port, generator, examination.reference, comparison)
-    found = []
-    if (own := held_in([port])).bits < comparison.format.bits:
-        found.append(diagnosis("lower-precision", f"{own.name}, for the parameters"))
-    if port.head and finding.tensors and not found:
+    is_widened, found = examination.reference.is_widened, []
+    if dropout := other_rates(examination.base, port):
+        found.append(dropout)
+    # As written, a narrower port would pass for almost any other mistake.
+    is_readable = gated.logic_decides and (is_widened or not narrowing)
+    if port.head and finding.tensors and is_readable and not found:
+        generator = generator.widened() if generator and is_widened else generator
+        suspect = Suspect(port, generator, examination.reference, comparison)
         tests = _other_loss, _other_start, _used_transposed, _frozen, _scaled, _decayed, _stale
         with np.errstate(all="ignore"):
             found = [confirmed for test in tests for confirmed in test(suspect)]
+    if narrowing and not (narrowing.is_allowed and gated.gates["precision"].outcome != "failed"):
+        found.append(narrowing.diagnosis)
     if finding.fault_in == "logging" and not found:
         found.append(diagnosis("loss-logging"))
     ids = [confirmed.id for confirmed in found]

@@ -36,6 +36,8 @@ class Reference:
     ignored_start: list[str] = field(default_factory=list)
     """The parameters that do not follow their values in `problem.start`."""
     never_yielded: list[str] = field(default_factory=list)
+    is_widened: bool = False
+    """Its plain run is then the widened one, which may have been pinned."""
 
     @cached_property
     def format(self) -> Format:

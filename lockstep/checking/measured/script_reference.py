@@ -1,21 +1,23 @@
 """A script as the reference: where it begins, and the budgets that its recording keeps."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 import numpy as np
 
-from lockstep.checking.measured.budget import measure
-from lockstep.checking.measured.examination import randomness
+from lockstep.checking.measured.accuracy import yardstick_for
+from lockstep.checking.measured.logic import EXACT, INEXACT
 from lockstep.checking.measured.measurement import Measurement
 from lockstep.checking.measured.pairing.choice import SURVEY
 from lockstep.checking.measured.reference import Reference, usable
-from lockstep.recording.parts import split, split_quantities, whole_name
+from lockstep.checking.measured.side_by_side import pins_in
+from lockstep.checking.precision import computed_in
+from lockstep.recording.formats import DTYPES
+from lockstep.recording.parts import split, whole_name
 from lockstep.recording.pins import Pins
 from lockstep.recording.values import Budget, Quantity, Recording, rate_of
 from lockstep.running.subjects import LiveScript, Subject
-from lockstep.storage.recordings import Stored
-from lockstep_spec import Array, InputError
+from lockstep_spec import Array
 
 UNSEEN_BATCH = [1024]  # rows, for a script that calls no layer: enough to allow for long sums
 
@@ -25,13 +27,24 @@ def survey(script: Subject) -> Recording:
 
 
 def starting_at(
-    script: LiveScript, tensors: list[Quantity], start: Mapping[str, Array]
+    script: LiveScript,
+    tensors: list[Quantity],
+    start: Mapping[str, Array],
+    given: Collection[str],
+    given_widened: Collection[str],
 ) -> LiveScript:
-    """Every run is given its start, so that all begin alike however the script draws it."""
+    """Every run is given its start, so that all begin alike however the script draws it.
+
+    A widened run is given no constants, since it makes better ones.
+    """
     known = [tensor for tensor in tensors if tensor.name in start and tensor.kind != "counter"]
     pins = Pins(str(script.launcher.scratch.path()), known)
     pins.append(start)
-    return replace(script, start=pins)
+    narrow, wide = (
+        replace(pins, only=[tensor.name for tensor in known if tensor.name in names])
+        for names in (given, given_widened)
+    )
+    return replace(script, start=narrow, widened_start=wide)
 
 
 def as_reference(script: Subject, plain: Recording, steps: int, first: Recording) -> Reference:
@@ -61,23 +74,17 @@ def as_reference(script: Subject, plain: Recording, steps: int, first: Recording
     )
 
 
-def budgets_to_store(reference: Reference, values: Pins) -> dict[str, Budget]:
-    """For a port that runs freely, and for one that is pinned to these values."""
-    free = Measurement(reference, reference.format, None, len(reference.plain))
-    if message := randomness(free):
-        raise InputError(message)
-    pinned = replace(free, pins=replace(values, only=sorted(reference.moving)))
-    return {"free": measure(free), "pinned": measure(pinned)}
-
-
-def stored_budget(
-    stored: Stored, reference: Reference, can_pin: bool
-) -> tuple[Budget, Pins | None]:
-    """Of the steps and the tensors that are compared, with the pins that it was measured for."""
-    plain = reference.plain
-    names = [tensor.name for tensor in split_quantities(stored.run.tensors, stored.run.fused)]
-    columns = [0, *(1 + names.index(name) for name in plain.shapes)]
-    budget = stored.budgets["pinned" if can_pin else "free"].of(len(plain), columns)
-    if len(budget.tables["step"]) == len(plain):
-        budget = replace(budget, doubt="")  # any was about a later step
-    return budget, replace(stored.values, only=sorted(reference.moving)) if can_pin else None
+def budgets_to_store(reference: Reference, values: Pins, can_widen: bool) -> dict[str, Budget]:
+    """For a port that runs freely or is pinned to these values, in any format that it may have."""
+    own = computed_in(reference.plain)
+    if reference.is_widened:
+        yardsticks = [EXACT, INEXACT]
+    else:
+        narrower = [format for format in DTYPES.values() if format.bits < own.bits]
+        yardsticks = [yardstick_for(format, has_own_error=False) for format in (own, *narrower)]
+        yardsticks += {yardstick_for(own, has_own_error=can_widen)} - set(yardsticks)
+    ways = (
+        Measurement.along(reference, pins, len(reference.plain))
+        for pins in (None, pins_in(values, reference))
+    )
+    return {y.key(way.pins is not None): y.applied(way) for way in ways for y in yardsticks}

@@ -9,15 +9,16 @@ import numpy as np
 from lockstep.checking.comparison import Comparison
 from lockstep.checking.judge import differs_in_loss_alone, names_of
 from lockstep.checking.measured.blind_spots import in_view_of_copies, in_view_of_late_changes
-from lockstep.checking.measured.examination import Examination, examine, examine_against_stored
+from lockstep.checking.measured.examination import Examination
+from lockstep.checking.measured.gates import Gated, examine
 from lockstep.checking.measured.mistakes import explained
 from lockstep.checking.measured.pairing.choice import LOAD_EQUAL_WEIGHTS, Choice, Gradients, choose
 from lockstep.checking.measured.pairing.proposals import Proposal
+from lockstep.checking.measured.randomness import in_view_of_randomness
 from lockstep.checking.measured.reference import plain_run
 from lockstep.checking.measured.script_reference import (
     as_reference,
     starting_at,
-    stored_budget,
     survey,
 )
 from lockstep.checking.measured.summing_up import result_of
@@ -55,9 +56,9 @@ class _Sides:
         reference = replace(self.reference, pairing=pairing.of_reference(), parts=first.fused)
         port = replace(self.port, pairing=pairing, parts=first.fused)
         if isinstance(reference, LiveScript):
-            reference = starting_at(reference, paired, start)
+            reference = starting_at(reference, paired, start, start.keys(), proposal.weights)
         if isinstance(port, LiveScript):
-            port = starting_at(port, [t for t in paired if t.name in proposal.state], start)
+            port = starting_at(port, paired, start, proposal.state, proposal.weights)
         first = replace(first, opening=replace(first.opening, start=start))
         return _Sides(reference, port, first, self.ports_survey)
 
@@ -70,7 +71,11 @@ class _Sides:
 
 
 def judge_scripts(
-    reference: LiveScript | Stored, port: LiveScript | Stored, steps: int, pins_path: Path
+    reference: LiveScript | Stored,
+    port: LiveScript | Stored,
+    steps: int,
+    dtype: str | None,
+    pins_path: Path,
 ) -> Result:
     surveys = survey(reference), survey(port)
     sides = _Sides(reference, port, *surveys)
@@ -81,15 +86,19 @@ def judge_scripts(
     if paired.starts and not sides.copied_into:
         return Result(Inconclusive(), f"{NO_COMMON_START} {LOAD_EQUAL_WEIGHTS}", pairing=paired)
 
-    examination = _examined(sides.aligned(choice.proposal), choice, steps, pins_path)
-    examination = in_view_of_copies(in_view_of_late_changes(choice.unless_a_guess(examination)))
+    gated = _examined(sides.aligned(choice.proposal), choice, steps, dtype, pins_path)
+    examination = choice.unless_a_guess(in_view_of_randomness(gated.deciding))
+    examination = in_view_of_copies(in_view_of_late_changes(examination))
     if doubt := _crossed_values(sides, choice, examination):
         examination = replace(examination, finding=Finding(Inconclusive(), doubt))
-    result = result_of(explained(examination, None), _remarks(examination), examination)
+    gated = replace(gated, deciding=examination)
+    result = result_of(explained(gated, None), _remarks(gated), gated)
     return replace(result, pairing=paired)
 
 
-def _examined(sides: _Sides, choice: Choice, steps: int, pins_path: Path) -> Examination:
+def _examined(
+    sides: _Sides, choice: Choice, steps: int, dtype: str | None, pins_path: Path
+) -> Gated:
     def amend(comparison: Comparison, plain: Recording) -> Comparison:
         """Lockstep only infers a script's loss, so it is no fault if that alone differs."""
         comparison = choice.with_strays(comparison, plain)
@@ -99,12 +108,9 @@ def _examined(sides: _Sides, choice: Choice, steps: int, pins_path: Path) -> Exa
         counts = is_shown and not differs_in_loss_alone(comparison)
         return comparison if counts else comparison.without_loss()
 
-    own, port = sides.reference, sides.port
+    own = sides.reference
     reference = as_reference(own, plain_run(own, steps), steps, sides.references_survey)
-    if isinstance(own, LiveScript):
-        return examine(port, reference, pins_path, amend=amend)
-    budget, pins = stored_budget(own, reference, can_pin=isinstance(port, LiveScript))
-    return examine_against_stored(port, reference, budget, pins, amend)
+    return examine(sides.port, reference, pins_path, dtype, amend)
 
 
 def _crossed_values(sides: _Sides, choice: Choice, examination: Examination) -> str:
@@ -130,7 +136,10 @@ def _crossed_values(sides: _Sides, choice: Choice, examination: Examination) -> 
     )
 
 
-def _remarks(examination: Examination) -> Iterator[str]:
+def _remarks(gated: Gated) -> Iterator[str]:
+    if overflows := gated.port.overflows:
+        yield f"The port's loss scale cancelled {overflows:,} of its updates, which overflowed."
+    examination = gated.deciding
     comparison, base, port = examination.comparison, examination.base, examination.port
     if comparison is None or comparison.judges_loss:
         return

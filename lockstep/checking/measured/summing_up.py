@@ -7,18 +7,14 @@ import numpy as np
 
 from lockstep.checking.measured import lengths
 from lockstep.checking.measured.examination import Examination
+from lockstep.checking.measured.gates import Gated
 from lockstep.checking.runs import right_by_definition, shown_run
 from lockstep.recording.values import Recording
-from lockstep.results import Finding, Result, Run, TensorState
+from lockstep.results import Finding, Gate, Result, Run, TensorState
 
 
-def result_of(
-    finding: Finding,
-    remarks: Iterable[str],
-    as_written: Examination,
-    wide: Examination | None = None,
-) -> Result:
-    deciding = wide or as_written
+def result_of(finding: Finding, remarks: Iterable[str], gated: Gated) -> Result:
+    deciding = gated.deciding
     message = " ".join([finding.message, *remarks]).strip()
     finding = replace(finding, message=message, tensors=_with_gradients(finding, deciding))
     step = finding.first_divergence.step if finding.first_divergence else 1
@@ -32,27 +28,28 @@ def result_of(
             optimizers=next(iter(run.optimizers[step - 1 :]), []),
         )
 
-    plain = as_written.reference.plain
+    plain, is_widened = gated.reference.plain, deciding.reference.is_widened
     return Result(
         **vars(finding),
         runs={
-            "port": shown("port", finding, as_written.port),
+            "port": shown("port", finding, gated.port),
             "reference": shown("reference", right_by_definition(plain), plain),
         },
-        method="widened" if wide else "pinned" if deciding.pinned else "free",
+        method="pinned" if deciding.pinned else "widened" if is_widened else "free",
+        gates={name: _as_it_counts(gate, finding) for name, gate in gated.gates.items()},
         parameter_names=[f"‖{name}‖" for name in plain.shapes],
     )
 
 
+def _as_it_counts(gate: Gate, finding: Finding) -> Gate:
+    """A failure that other random numbers or a wrong pairing could have made is none."""
+    is_excused = gate.outcome == "failed" and finding.verdict != "mismatch"
+    return replace(gate, outcome="inconclusive") if is_excused else gate
+
+
 def _with_gradients(finding: Finding, examination: Examination) -> list[TensorState]:
     """At the first wrong step, how far apart the gradients were that the optimizers got."""
-    row, runs = finding.agree_through_step, (examination.port, examination.base)
-    tables = [run.gradients for run in runs if run.gradients is not None and row < len(run)]
-    if finding.verdict != "mismatch" or len(tables) < len(runs):
+    if finding.verdict != "mismatch":
         return finding.tensors
-    own, true = (table[row] for table in tables)
-    spans = zip(examination.base.shapes, examination.base.spans[1:], strict=True)
-    with np.errstate(all="ignore"):
-        gaps = {k: np.linalg.norm((own - true)[at]) / np.linalg.norm(true[at]) for k, at in spans}
-    known = {name: float(gap) for name, gap in gaps.items() if np.isfinite(gap)}
-    return [replace(tensor, gradient_gap=known.get(tensor.name)) for tensor in finding.tensors]
+    gaps = lengths.gradient_gaps(examination.base, examination.port, finding.agree_through_step)
+    return [replace(tensor, gradient_gap=gaps.get(tensor.name)) for tensor in finding.tensors]

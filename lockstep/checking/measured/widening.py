@@ -1,101 +1,162 @@
-"""A second comparison in float64, for code that follows its problem's dtype.
+"""Running both sides in float64, and telling when that has not given the same training."""
 
-Rounding starts 2²⁹ times smaller there, so a run that float32 could not follow keeps its power.
-"""
-
-from collections.abc import Callable
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
-from lockstep.checking.measured.examination import Examination
-from lockstep.checking.measured.reference import Reference
-from lockstep.checking.measured.trials import as_reference, in_parts
-from lockstep.checking.power import Power
-from lockstep.checking.precision import held_in
-from lockstep.recording.formats import FLOAT32, FLOAT64
-from lockstep.recording.trees import with_arrays
-from lockstep.results import Finding, TensorState
-from lockstep.running.subjects import Generator
+from lockstep.checking.measured import lengths
+from lockstep.checking.measured.examination import Amend, Examination, examined
+from lockstep.checking.measured.logic import compare_logic
+from lockstep.checking.measured.measurement import Measurement
+from lockstep.checking.measured.reference import WHOLE_STEPS, Reference
+from lockstep.checking.measured.side_by_side import SideBySide, port_run
+from lockstep.checking.precision import SAMPLE, computed_in
+from lockstep.recording.formats import FLOAT32, FLOAT64, narrowest
+from lockstep.recording.parts import whole_name
+from lockstep.recording.plan import Plan
+from lockstep.recording.steering import Steering
+from lockstep.recording.values import Quantity, Recording
+from lockstep.running.subjects import LiveScript, Subject
+from lockstep.storage.recordings import Stored
 from lockstep_spec import Array, WorkerError
 
-WEAK_POWER = 0.01
-"""A run that would let a rate 1% off pass is worth running again."""
-FLOAT32_CONSTANTS = 1e-3
-"""Code that is written for float32 may round its constants to it, and Adam magnifies that.
-
-So a smaller difference in an update is no fault here, and no finer power is claimed.
-"""
+SAME_FIRST_LOSS = 1e-3, 16
+"""Widening may move the reference's first loss by this share, or by so many units of round-off."""
+MOVED_FAR_MORE = 3
+ALONG = 0.99  # the cosine between a tensor and an error that only scales it
 
 
-def widened(
-    port: Generator,
-    narrow: Examination,
-    examine: Callable[[Generator, Reference, str], Examination],
-) -> Examination | None:
-    """The examination in float64, if the one as written is weak and this one shows more."""
-    finding, reference = narrow.finding, narrow.reference
-    weak = (finding.power or 0) > WEAK_POWER
-    if narrow.comparison is None or narrow.comparison.doubt or reference.format != FLOAT32:
-        return None
-    if not (weak or (finding.verdict == "inconclusive" and finding.tensors)):
-        return None
-    known, steps = reference.subject, len(reference.plain)
-    assert isinstance(known, Generator)
-    problem, recipe = (
-        with_arrays(known.problem, _in_float64),
-        replace(known.recipe, dtype="float64"),
-    )
-    try:
-        wide = as_reference(replace(known, problem=problem, recipe=recipe, parts={}), steps)
-        wide = in_parts(wide, known.parts)
-        if wide.format != FLOAT64 or len(wide.plain) != steps:
-            return None
-        again = examine(replace(port, problem=problem, recipe=recipe), wide, "float64")
-    except WorkerError:  # the code is written for float32 alone
-        return None
-    if held_in([again.port]) != FLOAT64 or not _shows_more(again, finding):
-        return None
-    # A fault that is there from the first step shows in float32 too, where that is finer.
-    as_written = Power.of([narrow.comparison]).from_each_step[0].tolist()
-    from_start = dict(zip(reference.plain.shapes, as_written, strict=True))
-    tensors = [_as_claimed(own, from_start.get(own.name, np.nan)) for own in again.finding.tensors]
-    wider = replace(again.finding, tensors=tensors, judged_as=finding.judged_as)
-    if wider.verdict == "match":
-        reach = f"ends at step {finding.power_through_step:,}"
-        reach = f"is {finding.power:.1e}" if finding.power else reach
-        wider = replace(wider, message=f"For a fault in float32 code alone, the power {reach}.")
-    return replace(again, finding=wider)
+class NotWidenedError(Exception):
+    """Its text says why, as the end of a sentence."""
 
 
-def _shows_more(wide: Examination, narrow: Finding) -> bool:
-    finding, comparison = wide.finding, wide.comparison
-    if comparison is None or finding.verdict == "error":
-        return False
-    if finding.verdict != "mismatch":
-        return (finding.power_through_step or 0, -(finding.power or 0)) > (
-            narrow.power_through_step or 0,
-            -(narrow.power or 0),
+def examine_widened(
+    port: Subject | Recording,
+    as_written: Recording,
+    reference: Reference,
+    pins_path: Path,
+    amend: Amend,
+) -> Examination:
+    """`as_written` is the port's run as it is written."""
+    if isinstance(port, Recording):
+        raise NotWidenedError("the port is a saved run")
+    wide = widened_reference(reference)
+    with port_run(_widened(port, "port"), wide, pins_path) as (run, pins):
+        _require_same_run(run, as_written, wide.start, "port")
+        steering = None if isinstance(wide.subject, Stored) else Steering(pins)
+        plan = Plan(len(run), head=WHOLE_STEPS, updates=True, steering=steering)
+        wide = with_its_run(wide, wide.subject.record(plan), len(run))
+        measurement = Measurement(wide, FLOAT64, pins, wide.plain, len(run))
+        runs = SideBySide(run, measurement, len(reference.plain))
+        try:
+            examination = examined(runs, compare_logic, amend)
+        except WorkerError as error:
+            raise NotWidenedError(f"the reference failed in float64: {_gist(str(error))}") from None
+    if _is_artefact(examination, reference.plain, as_written):
+        raise NotWidenedError(
+            "widening changed one side, as a branch on the dtype or a rounded constant does"
         )
-    row = finding.agree_through_step
-    # If the first losses differ, some of the arithmetic has stayed in float32.
-    if row >= len(comparison) or comparison.shares[0, 0] > 1:
-        return False
-    sizes = np.append(np.abs(comparison.expected[row, 0]), comparison.step.movement[row, 1:])
-    is_large = comparison.step.distance[row] > FLOAT32_CONSTANTS * sizes
-    return bool((is_large & (comparison.shares[row] > 1)).any())
+    return examination
 
 
-def _as_claimed(tensor: TensorState, from_start_as_written: float) -> TensorState:
-    if tensor.power is None or tensor.power_from_start is None:
-        return tensor
-    from_start = max(tensor.power_from_start, FLOAT32_CONSTANTS)
+def widened_reference(reference: Reference) -> Reference:
+    """It has the narrow run as its plain one, until `with_its_run`."""
+    subject, start = _widened(reference.subject, "reference"), reference.start
+    if isinstance(subject, LiveScript | Stored):  # it makes its own constants
+        start = {name: start[name] for name in start if whole_name(name) in subject.given_start}
+    nudged = [tensor for tensor in reference.nudged if tensor.name in map(whole_name, start)]
     return replace(
-        tensor,
-        power=max(tensor.power, FLOAT32_CONSTANTS),
-        power_from_start=float(np.fmin(from_start, from_start_as_written)),
+        reference,
+        subject=subject,
+        start=start,
+        nudged=in_float64(nudged),
+        pinnable=in_float64(reference.pinnable),
+        is_widened=True,
     )
 
 
-def _in_float64(values: Array) -> Array:
-    return values.astype(float) if values.dtype == np.float32 else values
+def with_its_run(wide: Reference, run: Recording, steps: int) -> Reference:
+    as_written, run = wide.plain.until(steps), run.expecting(wide.plain.tensors)
+    is_finite = np.isfinite(as_written.losses[0])
+    if len(run) and not np.isfinite(run.table[-1]).all():  # it followed a port that diverged
+        as_written, run = as_written.until(len(run)), replace(run, error=None)
+    _require_same_run(run, replace(as_written, extra_steps=0), wide.start, "reference")
+    share, units = SAME_FIRST_LOSS
+    within = max(share, units * computed_in(as_written).unit) * max(1, abs(run.losses[0]))
+    if is_finite and abs(run.losses[0] - as_written.losses[0]) > within:
+        raise NotWidenedError("the reference has another first loss in float64")
+    return replace(wide, plain=run)
+
+
+def in_float64(tensors: list[Quantity]) -> list[Quantity]:
+    return [replace(tensor, format=FLOAT64) for tensor in tensors]
+
+
+def _widened(subject: Subject, side: str) -> Subject:
+    if (wide := subject.widened()) is None:
+        raise NotWidenedError(f"the {side} was recorded without a widened run")
+    return wide
+
+
+def _require_same_run(
+    run: Recording, as_written: Recording, start: dict[str, Array], side: str
+) -> None:
+    if run.error and (len(run) < len(as_written) or not as_written.error):
+        raise NotWidenedError(f"the {side} fails in float64: {_gist(run.error)}")
+    if (len(run), run.extra_steps) != (len(as_written), as_written.extra_steps):
+        raise NotWidenedError(f"the {side} takes other steps in float64")
+    for place, tensor in enumerate(run.tensors):
+        values = [start.get(tensor.name), *(step[place] for step in run.head)]
+        if tensor.kind == "parameter" and (tensor.format != FLOAT64 or _is_rounded(values)):
+            raise NotWidenedError(f"the {side} keeps {tensor.name} in a narrower format")
+
+
+def _is_rounded(values: list[Array | None]) -> bool:
+    """Whether a tensor's first change, which no pin has a part in, ends on float32 values."""
+    known = [own.reshape(-1) for own in values if own is not None]
+    changed = (after[after != known[0]][:SAMPLE] for after in known[1:])
+    return narrowest(next((own for own in changed if own.size), np.empty(0))) != FLOAT64
+
+
+def _gist(error: str) -> str:
+    return error.strip().splitlines()[-1].strip().rstrip(".")
+
+
+def _is_artefact(wide: Examination, reference: Recording, port: Recording) -> bool:
+    """Whether the sides differ only because widening has changed one of them.
+
+    They are then closer as written, and widening has moved one far more than the other.
+    """
+    comparison, row = wide.comparison, wide.finding.agree_through_step
+    if comparison is None or row >= len(comparison) or not (comparison.shares[row] > 1).any():
+        return False
+
+    def apart(one: Recording, other: Recording) -> Array:
+        return lengths.apart(one, other, steps=row + 1).step[row]
+
+    wrong, widened_apart = comparison.shares[row] > 1, comparison.step.distance[row]
+    units = [computed_in(port).unit, *(tensor.format.unit for tensor in port.tensors)]
+    units = np.maximum(
+        units, [computed_in(reference).unit, *(t.format.unit for t in reference.tensors)]
+    )
+    sizes = lengths.sizes(wide.base.until(row + 1))[row]
+    less, more = np.sort([apart(wide.base, reference), apart(wide.port, port)], axis=0)
+    is_ours = (apart(reference, port) < widened_apart / 2) & (
+        more > MOVED_FAR_MORE * (less + units * sizes)
+    )
+    is_ours |= _is_rounded_decay(wide, row, sizes)
+    return bool(2 * is_ours[wrong].sum() > wrong.sum())
+
+
+def _is_rounded_decay(wide: Examination, row: int, sizes: Array) -> Array:
+    """Whether a tensor is only scaled, by no more than rounding 1 − rate·decay to float32 does."""
+    true, errors = wide.base.table[row], wide.port.table[row] - wide.base.table[row]
+    apart = lengths.apart(wide.base, wide.port, steps=row + 1).total[row]
+    along = np.array([abs(true[span] @ errors[span]) for span in wide.base.spans])
+    is_several = np.array([span.stop - span.start > 2 for span in wide.base.spans])
+    return (
+        is_several
+        & (along > ALONG * apart * sizes)
+        & (apart < (row + 1) * FLOAT32.unit / 2 * sizes)
+    )

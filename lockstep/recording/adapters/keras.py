@@ -27,7 +27,7 @@ UNDER_A_STRATEGY = "The script trains under a tf.distribute strategy. Run it wit
 _TALLIES: list[Any] = []  # a function that was traced with one may outlive the run
 
 
-def _tally(shape: Any = (), dtype: Any = "float64") -> Any:
+def tally(shape: Any = (), dtype: Any = "float64") -> Any:
     with tf.init_scope():
         _TALLIES.append(tf.Variable(np.zeros(shape), trainable=False, dtype=dtype))
     return _TALLIES[-1]
@@ -38,7 +38,7 @@ class _Applied:
 
     def __init__(self, optimizer: Any) -> None:
         self.optimizer = optimizer
-        self.calls, self.rate = _tally(), _tally()
+        self.calls, self.rate = tally(), tally()
         self.gradients: dict[Any, Any] = {}
 
     @property
@@ -47,7 +47,7 @@ class _Applied:
 
     def add_gradient(self, variable: Any, gradient: Any) -> None:
         if (key := variable.ref()) not in self.gradients:
-            self.gradients[key] = _tally(variable.shape, variable.dtype)
+            self.gradients[key] = tally(variable.shape, variable.dtype)
         dense = tf.cast(tf.convert_to_tensor(gradient), variable.dtype)
         self.gradients[key].assign_add(dense / self.calls_per_update)
 
@@ -100,9 +100,9 @@ class Adapter:
         }
         loss = None if self._loss is None else float(self._loss) / micro_batches
         step = Step(loss, tensors, gradients, list(map(_settings, done)))
-        for tally in [self._loss, *given.values(), *(applied.calls for applied in done)]:
-            if tally is not None:
-                tally.assign(tf.zeros_like(tally))
+        for total in [self._loss, *given.values(), *(applied.calls for applied in done)]:
+            if total is not None:
+                total.assign(tf.zeros_like(total))
         overwrite(tensors, watch.report("keras", step))
 
     def _call_function(self, original: Call, function: Any, /, *inputs: Any, **named: Any) -> Any:
@@ -164,7 +164,7 @@ class Adapter:
         self._is_setting_up &= not (of_weights and tf.executing_eagerly())
         has_seed = any(seed is not None for seed in (*more[:1], named.get("output_gradients")))
         if of_weights and self._watch.in_script and not (has_seed or tf.distribute.has_strategy()):
-            self._loss = _tally() if self._loss is None else self._loss
+            self._loss = tally() if self._loss is None else self._loss
             for loss in tf.nest.flatten(self._unscaled.get(id(target), (target, target))[1]):
                 self._loss.assign_add(tf.reduce_sum(tf.cast(loss, "float64")))
         return gradients

@@ -6,9 +6,11 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from lockstep.recording.arithmetic.control import Control
 from lockstep.recording.plan import Step
 from lockstep.recording.recorder import Recorder, require_size
-from lockstep.recording.tensors import quantities_of, shape_of
+from lockstep.recording.tensors import quantities_of, shape_of, widened
+from lockstep.recording.trees import mapped
 from lockstep.recording.values import Recording
 from lockstep.recording.watch import Watch
 from lockstep_spec import Array, InputError, LockstepError
@@ -30,11 +32,14 @@ class Follower:
     ) -> None:
         self._recorder, self._end, plan = recorder, end, recorder.plan
         self._start = plan.start.read(1) if plan.start else {}
+        if plan.conditions.widened:  # so that a nudge has room
+            self._start = mapped(self._start, widened)
+        self.control = Control(recorder)
         self.watch = Watch(
             self._on_step,
             surveys=plan.survey,
             compiles=plan.compiles,
-            wants_gradients=plan.survey or plan.updates,
+            wants_gradients=plan.notes_updates,
             in_script=True,
             wanted_start=recorder.as_own(recorder.steerer.start(self._start)),
             on_start=self._require_size,
@@ -48,6 +53,7 @@ class Follower:
         self._stop()
 
     def _on_step(self, step: Step) -> Mapping[str, Array]:
+        self.control.end_step()
         try:
             if self.watch.steps == 1:
                 self._open(step)
@@ -88,6 +94,6 @@ class Follower:
             self._end(error)
 
     def _stop(self) -> NoReturn:
-        seen, watch = self._recorder.finish(), self.watch
+        seen, watch = self.control.completed(self._recorder.finish()), self.watch
         seen = replace(seen, unwatched=watch.unwatched, changed_after=watch.changed_after)
         self._end(replace(seen, device=watch.device or seen.device))

@@ -27,6 +27,8 @@ class Proposal:
     starts_apart: list[str]
     state: set[str]
     """What a start is made of. The other tensors define the model, and are never copied."""
+    weights: set[str]
+    """With the state, the frozen weights that both sides have alike."""
     alone: Sides
     """What only the reference has, and what only the port has."""
 
@@ -143,7 +145,7 @@ def _proposal(sides: Sides, pairs: list[Pair], state: set[str]) -> Proposal:
     shapes = ({name: side[name].quantity.shape for name in sorted(side)} for side in (own, other))
     pairing = Pairing([pair.link for pair in pairs], *shapes)
     ports = pairing.as_reference({name: tensor.start for name, tensor in other.items()})
-    apart = (k for k in own if not np.array_equal(own[k].start, ports[k], equal_nan=True))
+    apart = [k for k in own if not np.array_equal(own[k].start, ports[k], equal_nan=True)]
     has_stray_weights = any(t.layout.purpose == "weights" for side in alone for t in side)
     return Proposal(
         pairing,
@@ -151,5 +153,6 @@ def _proposal(sides: Sides, pairs: list[Pair], state: set[str]) -> Proposal:
         is_only_choice=all(map(leaves_no_choice, sides)) and not has_stray_weights,
         starts_apart=[name for name in apart if name in state],
         state=state & own.keys(),
+        weights={k for k in own if k in state or not (own[k].is_constant or k in apart)},
         alone=alone,
     )

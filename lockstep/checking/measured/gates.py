@@ -1,0 +1,170 @@
+"""The two gates of any model: its logic in float64, and then its precision as it is written."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from lockstep.checking.comparison import Comparison
+from lockstep.checking.measured import lengths
+from lockstep.checking.measured.accuracy import compare_accuracy
+from lockstep.checking.measured.budget import NO_RESPONSE, IrreproducibleError
+from lockstep.checking.measured.examination import Amend, Examination, examined
+from lockstep.checking.measured.narrowing import Narrowing, judged_format
+from lockstep.checking.measured.reference import Reference
+from lockstep.checking.measured.side_by_side import SideBySide, port_run
+from lockstep.checking.measured.widening import NotWidenedError, examine_widened
+from lockstep.checking.power import Power
+from lockstep.checking.precision import computed_in
+from lockstep.recording.formats import FLOAT32, FLOAT64, Format
+from lockstep.recording.pins import Pins
+from lockstep.recording.values import Recording
+from lockstep.results import Divergence, Finding, Gate, Inconclusive, Mismatch
+from lockstep.running.subjects import Subject
+
+PARALLEL = 1e-4  # the sine between two gradients that are the same but for a factor
+BOTH_IN_FLOAT64 = "both sides compute in float64 as they are written"
+
+
+@dataclass(frozen=True, eq=False)
+class Gated:
+    deciding: Examination
+    reference: Reference
+    port: Recording
+    """Both as they are written."""
+    gates: dict[str, Gate]
+    narrowing: Narrowing | None = None
+
+    @property
+    def logic_decides(self) -> bool:
+        """If so, what the deciding examination shows is no matter of precision."""
+        return self.deciding.reference.is_widened or self.gates["logic"].outcome == "not run"
+
+
+def examine(
+    port: Subject | Recording,
+    reference: Reference,
+    pins_path: Path,
+    dtype: str | None,
+    amend: Amend,
+) -> Gated:
+    with port_run(port, reference, pins_path) as (run, pins):
+        format = judged_format(reference.plain, run, dtype)
+        as_written = partial(_as_written, run, reference, pins, format, amend)
+        try:
+            wide, reason = _logic(port, run, reference, pins_path.with_suffix(".wide"), amend)
+            deciding, gates = (
+                _in_turn(wide, as_written, format) if wide else _alone(as_written(None), reason)
+            )
+        except IrreproducibleError as error:
+            doubt = Finding(Inconclusive(), str(error))
+            return Gated(
+                Examination(reference, run, None, doubt, reference.plain), reference, run, {}
+            )
+    gated = Gated(
+        deciding, reference, run, gates, Narrowing.find(reference.plain, run, format, dtype)
+    )
+    return _in_view_of_formats(gated, format)
+
+
+def _logic(
+    port: Subject | Recording, run: Recording, reference: Reference, pins_path: Path, amend: Amend
+) -> tuple[Examination | None, str]:
+    """The first gate's examination, or else the reason that there is none."""
+    if not len(run):
+        return None, "the port took no step"
+    if computed_in(reference.plain) == computed_in(run) == FLOAT64:
+        return None, BOTH_IN_FLOAT64
+    try:
+        return examine_widened(port, run, reference, pins_path, amend), ""
+    except NotWidenedError as error:
+        return None, str(error)
+
+
+def _as_written(
+    run: Recording,
+    reference: Reference,
+    pins: Pins | None,
+    format: Format,
+    amend: Amend,
+    wide: Examination | None,
+) -> Examination:
+    """After the first gate, only the steps that it has passed are judged."""
+    same_gradients, judges_loss = None, True
+    if wide and wide.comparison:
+        steps, judges_loss = _steps_passed(wide), wide.comparison.judges_loss
+        same_gradients = ~(lengths.gradient_turns(wide.base, wide.port, steps) > PARALLEL).any(
+            axis=0
+        )
+        run = replace(run.until(steps), extra_steps=0, error=None, odd_step=None)
+        reference = replace(reference, plain=reference.plain.until(steps))
+    has_own_error = wide is not None and computed_in(reference.plain).bits == format.bits
+
+    def compared(runs: SideBySide) -> Comparison:
+        comparison = compare_accuracy(runs, format, has_own_error, same_gradients)
+        return comparison if judges_loss else comparison.without_loss()
+
+    return examined(SideBySide.of(run, reference, pins), compared, amend)
+
+
+def _steps_passed(examination: Examination) -> int:
+    where = examination.finding.first_divergence
+    return min(where.step - 1, len(examination.port)) if where else len(examination.port)
+
+
+def _alone(as_written: Examination, reason: str) -> tuple[Examination, dict[str, Gate]]:
+    """With no widened runs, the one comparison must have the power for a match by itself."""
+    gates = Gate("not run", reason=reason), _gate(as_written)
+    logic, precision = reversed(gates) if reason == BOTH_IN_FLOAT64 else gates
+    return as_written, {"logic": logic, "precision": precision}
+
+
+def _in_turn(
+    wide: Examination, as_written: Callable[[Examination], Examination], format: Format
+) -> tuple[Examination, dict[str, Gate]]:
+    """The earlier failure decides. The second gate need only find nothing wrong."""
+    logic = _gate(wide)
+    wide = replace(wide, finding=replace(wide.finding, judged_as=format.name))
+    if not _steps_passed(wide):
+        return wide, {
+            "logic": logic,
+            "precision": Gate("not run", reason="the logic fails at once"),
+        }
+    narrow = as_written(wide)
+    precision, doubt = _gate(narrow), narrow.comparison and narrow.comparison.doubt
+    if narrow.finding.verdict == "inconclusive" and doubt in ("", NO_RESPONSE):
+        precision = replace(precision, outcome="passed", through_step=len(narrow.port))
+    gates = {"logic": logic, "precision": precision}
+    is_in_doubt = precision.outcome == "inconclusive" and logic.outcome == "passed"
+    if precision.outcome == "failed" or is_in_doubt:
+        return narrow, gates
+    used = max(own.tolerance_used or 0 for own in gates.values())
+    return replace(wide, finding=replace(wide.finding, tolerance_used=used)), gates
+
+
+def _gate(examination: Examination) -> Gate:
+    finding, comparison = examination.finding, examination.comparison
+    assert comparison is not None
+    from_start = Power.of([comparison]).from_each_step[:1]
+    seen = from_start[~np.isnan(from_start)] if finding.verdict != "mismatch" else np.empty(0)
+    return Gate(
+        {"match": "passed", "mismatch": "failed"}.get(finding.verdict, "inconclusive"),
+        finding.agree_through_step,
+        float(seen.max()) if seen.size else None,
+        seen.size,
+        finding.tolerance_used,
+    )
+
+
+def _in_view_of_formats(gated: Gated, format: Format) -> Gated:
+    """A port that is narrower than it may be is wrong, even where its steps do not show it."""
+    finding, narrowing, gates = gated.deciding.finding, gated.narrowing, gated.gates
+    if narrowing and narrowing.is_certain and finding.verdict in ("match", "inconclusive"):
+        evidence = Mismatch(Divergence(1, narrowing.quantity))
+        finding = Finding(evidence, judged_as=finding.judged_as)
+        gates = gates | {"precision": Gate("failed")}
+    if not gated.logic_decides and format.bits < FLOAT32.bits:  # the loss is too coarse to tell
+        finding = finding.with_evidence(fault_in=None)
+    return replace(gated, deciding=replace(gated.deciding, finding=finding), gates=gates)

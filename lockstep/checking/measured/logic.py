@@ -1,0 +1,128 @@
+"""The first gate: both sides in float64, where rounding is too small to hide a fault of logic.
+
+Widening cannot reach a constant that was already rounded to float32, such as a table that NumPy
+made. So an update may always be off by as much as its optimizer's constants could make it. And
+once the losses show that the arithmetic is not the same to the last digits, the budget of a
+float32 run applies.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from lockstep.checking.comparison import Comparison, Gap
+from lockstep.checking.measured import lengths
+from lockstep.checking.measured.budget import FAR_BITS, ROUNDING_MARGIN, budget_of, either, measure
+from lockstep.checking.measured.floor import (
+    CONSTANTS_ROUNDING,
+    OWN_ROUNDING,
+    floor_of,
+    own_rounding,
+)
+from lockstep.checking.measured.lengths import Apart
+from lockstep.checking.measured.measurement import Measurement
+from lockstep.checking.measured.side_by_side import SideBySide, Yardstick
+from lockstep.recording.formats import FLOAT32, FLOAT64
+from lockstep.recording.values import Budget
+from lockstep_spec import Array
+
+SAME_LOSS = 1e-12
+"""Of its size. Right ports were seen within 1e-14, and one float32 constant moves it by 1e-10."""
+TRACES_OF_FLOAT32 = 1e-11, 1e-6
+"""Values that lie this far apart, as a share of their size, may differ in such a constant."""
+NOISE_OF_AN_UPDATE = 1e-6
+"""What Adam makes of a gradient that is only float64 rounding, as a share of an ordinary update."""
+TURN_ROUNDING = 32
+"""Units of float32 on a first update's direction. Constants round its length, but hardly that."""
+
+
+def compare_logic(runs: SideBySide) -> Comparison:
+    budget = runs.budget(EXACT)
+    exact_steps = _exact_steps(runs, budget)
+    if exact_steps < len(budget):
+        budget = either(budget, runs.budget(INEXACT), from_row=exact_steps)
+    comparison = runs.compared(budget)
+    return replace(
+        comparison, other_views=[*comparison.other_views, _turn(runs, budget, exact_steps)]
+    )
+
+
+def _exact_budget(measurement: Measurement) -> Budget:
+    """One nudged run shows that float64 rounding is far below the floor. If not, it is measured."""
+    steps, floor = len(measurement.sizes), floor_of(measurement)
+    probe = measurement.run(measurement.nudge(FAR_BITS), steps)
+    response = lengths.apart(measurement.base, probe, steps=steps).step
+    stored = ROUNDING_MARGIN * own_rounding(measurement)
+    noise = _noise(measurement, response, stored)
+    more = stored + noise + _start_rounding(measurement)
+    largest_loss = np.maximum.accumulate(measurement.sizes[:, 0])
+    more[:, 0] = SAME_LOSS * largest_loss
+
+    allowed = Apart(*np.add(floor, Apart.of_steps(more)))
+    is_steep = (ROUNDING_MARGIN * (response - stored) > allowed.step)[:, 1:].any()
+    for table in allowed:
+        table[:, 0] = more[:, 0] + ROUNDING_MARGIN * np.maximum.accumulate(response[:, 0])
+    budget = budget_of(measurement, allowed, 2 * (stored + noise))
+    is_irreproducible = (response[:1, 0] > FLOAT32.unit * largest_loss[:1]).any()
+    if is_steep or is_irreproducible or not response[:1].any():
+        return either(budget, measure(measurement))
+    return budget
+
+
+def _noise(measurement: Measurement, response: Array, stored: Array) -> Array:
+    """For tensors whose updates are no larger than rounding. A port's rounding may be larger."""
+    path, rounding = (t.sum(axis=0) for t in (measurement.moves.net_of_decay, response + stored))
+    is_noise = measurement.is_parameter & (path <= ROUNDING_MARGIN * rounding)
+    ordinary = measurement.ordinary_update(measurement.is_parameter & ~is_noise)
+    return is_noise * NOISE_OF_AN_UPDATE * ordinary
+
+
+def _start_rounding(measurement: Measurement) -> Array:
+    """A tensor that is given no start may have been rounded to float32 on one side."""
+    reference, table = measurement.reference, np.zeros_like(measurement.sizes)
+    is_own = [False, *(name not in reference.start for name in reference.plain.shapes)]
+    table[:1] = (is_own & measurement.is_parameter) * measurement.sizes[:1]
+    return OWN_ROUNDING * FLOAT32.unit * table
+
+
+EXACT = Yardstick("exact", _exact_budget, FLOAT64)
+INEXACT = Yardstick("nudged", measure, FLOAT32)
+
+
+def _exact_steps(runs: SideBySide, exact: Budget) -> int:
+    """How many of the first steps show the same arithmetic on both sides, to the last digits."""
+    base, port, steps = runs.base, runs.port, len(exact)
+    if not (base.shows_loss and port.shows_loss):
+        return 0
+    least, most = TRACES_OF_FLOAT32
+    gaps = np.abs(port.losses[:steps] - base.losses[:steps])
+    differs = ~(gaps <= exact.tables["total"][:, 0])
+    # A layer that begins at zero hides all before it from the first loss, but not from gradients.
+    in_gradients = (
+        least < np.median(list(lengths.gradient_gaps(base, port, 0).values()) or 0) < most
+    )
+    is_slight = differs & (gaps < most * np.abs(base.losses[:steps]))
+    if in_gradients or (is_slight.any() and _has_every_pin(runs)):
+        return 0
+    return int(np.argmax(np.append(differs, True)))
+
+
+def _has_every_pin(runs: SideBySide) -> bool:
+    """Only then can no update, right or wrong, have a part in how far later losses lie apart."""
+    pins, reference = runs.measurement.pins, runs.reference
+    pinned = {tensor.name for tensor in reference.pinnable}
+    return pins is not None and pins.every == 1 and reference.moving <= pinned
+
+
+def _turn(runs: SideBySide, budget: Budget, exact_steps: int) -> Gap:
+    """The part of the first update's error that no other rate or decay could explain.
+
+    Another epsilon in Adam shows here, even where it changes the update by less than the floor.
+    """
+    movement, distance = budget.tables["movement"], np.zeros_like(budget.tables["step"])
+    has_moved = movement[:, runs.measurement.is_parameter].any(axis=1)
+    if (row := int(np.argmax(np.append(has_moved, True)))) < min(exact_steps, len(runs.port)):
+        distance[row] = lengths.turn(runs.base, runs.port, runs.reference.start, row)
+    constants = (CONSTANTS_ROUNDING - TURN_ROUNDING) * FLOAT32.unit * movement
+    allowed = budget.tables["step"] - constants * runs.measurement.is_parameter
+    return Gap(distance * runs.measurement.is_parameter, allowed, 0 * movement)

@@ -1,0 +1,71 @@
+"""The format that a port is judged in, and what it keeps in a narrower one."""
+
+from dataclasses import dataclass, replace
+
+from lockstep.checking import causes
+from lockstep.checking.measured import lengths
+from lockstep.checking.precision import computed_in, held_in
+from lockstep.recording.formats import DTYPES, FLOAT32, FLOAT64, Format
+from lockstep.recording.values import Recording
+from lockstep.results import Diagnosis
+
+
+def judged_format(reference: Recording, port: Recording, dtype: str | None) -> Format:
+    """The reference's, or the narrower one that the port is allowed.
+
+    As for logistic regression, a float32 port is judged as one unless --dtype says otherwise.
+    """
+    own, allowed = computed_in(reference), DTYPES.get(dtype or "", FLOAT32)
+    is_used = len(port) > 0 and computed_in(port).bits < own.bits
+    return allowed if is_used and allowed.bits < own.bits else own
+
+
+@dataclass(frozen=True)
+class Narrowing:
+    """A port that is narrower than its reference."""
+
+    format: Format
+    quantity: str
+    """The first parameter that is held in it, or `loss` if only the arithmetic uses it."""
+    is_allowed: bool
+    is_certain: bool
+    """Whether it is wrong whatever the steps show. A cast on the side may leave them as they are."""
+
+    @classmethod
+    def find(
+        cls, reference: Recording, port: Recording, judged: Format, dtype: str | None
+    ) -> "Narrowing | None":
+        if not len(port):
+            return None
+        allowed = DTYPES.get(dtype or "", FLOAT32)
+        if held := _held_narrower(reference, port, FLOAT64 if dtype == "float64" else FLOAT32):
+            is_allowed = allowed.bits <= held[1].bits
+            return cls(held[1], held[0], is_allowed, not is_allowed)
+        if (own := computed_in(port)).bits < judged.bits:
+            return cls(own, "loss", is_allowed=False, is_certain=judged.bits < FLOAT32.bits)
+        return None
+
+    @property
+    def diagnosis(self) -> Diagnosis:
+        where = "in the arithmetic" if self.quantity == "loss" else "for the parameters"
+        found = causes.diagnosis("lower-precision", f"{self.format.name}, {where}", None, True)
+        if self.is_allowed:
+            return found
+        option = f"--dtype {self.format.name.lower()}"
+        return replace(found, fix=f"{found.fix} If it is meant to be narrower, give {option}.")
+
+
+def _held_narrower(
+    reference: Recording, port: Recording, widest: Format
+) -> tuple[str, Format] | None:
+    """The first parameter that learns in a narrower format than the reference's, with that."""
+    moves = lengths.moves(reference, {}).whole[:, 1:].sum(axis=0) > 0
+    in_all = held_in([reference]), held_in([port])  # a copy's type may hide it
+    for true, own, learns in zip(reference.tensors, port.tensors, moves, strict=True):
+        wanted, found = (
+            min(tensor.format, common, widest, key=lambda format: format.bits)
+            for tensor, common in zip((true, own), in_all, strict=True)
+        )
+        if learns and true.kind == "parameter" and found.bits < wanted.bits:
+            return true.name, found
+    return None

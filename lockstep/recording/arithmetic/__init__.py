@@ -1,0 +1,1 @@
+"""How a run computes: its formats, its loss scale and its randomness, in any framework."""

@@ -1,0 +1,77 @@
+"""Who asked for random numbers, as the call stack shows."""
+
+import inspect
+import linecache
+import re
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from types import FrameType
+
+OURS = re.compile(r"lockstep\.|functools|contextlib")
+PLUMBING = re.compile(
+    r"torch\.(overrides|_dynamo|utils\._)|jax\.|tensorflow\.|keras\.src\.(backend|random)"
+)
+"""These modules pass a draw on for someone else."""
+INITIALISER = re.compile(r"_*init(_\w*|ialize\w*)?|\w+_init|reset_parameters|build|setup")
+INITIALISERS_MODULE = re.compile(r"torch\.nn\.init|.*\.initializers|_frozen_importlib|importlib")
+TRANSLATED = "__autograph_generated_file"  # what tf.function runs in place of the user's file
+LINES_OF_A_MASK = 4  # from its draw to its rounding
+
+
+@dataclass(frozen=True)
+class Caller:
+    """The nearest function that has its own use for the numbers."""
+
+    name: str
+    line: str
+    next_lines: str
+    """With that line."""
+
+    @classmethod
+    def find(cls) -> "Caller":
+        frame = next(own for own in _frames() if not PLUMBING.match(_module(own)))
+        file, first = frame.f_code.co_filename, frame.f_lineno
+        lines = [linecache.getline(file, first + more) for more in range(LINES_OF_A_MASK)]
+        owner = type(frame.f_locals.get("self")).__name__
+        return cls(f"{owner}.{frame.f_code.co_name}", lines[0], "".join(lines))
+
+
+def call_of(function: str) -> str:
+    """Such as `torch.randn at model.py:12`. The line is the user's own, where there is one."""
+    frame = next(filter(is_users, _frames()), None)
+    if frame is None:
+        return function
+    if TRANSLATED in frame.f_code.co_filename:
+        return f"{function} in {frame.f_code.co_name.removeprefix('tf__')}"
+    return f"{function} at {Path(frame.f_code.co_filename).name}:{frame.f_lineno}"
+
+
+def is_setting_up() -> bool:
+    """Whether this is a layer's initialiser, or a library that is being imported."""
+    for frame in _frames():
+        if INITIALISERS_MODULE.match(_module(frame)):
+            return True
+        if is_users(frame):
+            return bool(INITIALISER.fullmatch(frame.f_code.co_name))
+    return False
+
+
+def is_users(frame: FrameType) -> bool:
+    file = frame.f_code.co_filename
+    is_installed = "-packages" in file or file.startswith(
+        (sys.base_prefix + "/lib/python", "<frozen")
+    )
+    return not (is_installed or OURS.match(_module(frame)))
+
+
+def _frames() -> Iterator[FrameType]:
+    frame = inspect.currentframe()
+    while frame := frame and frame.f_back:
+        if not OURS.match(_module(frame)):
+            yield frame
+
+
+def _module(frame: FrameType) -> str:
+    return frame.f_globals.get("__name__") or ""

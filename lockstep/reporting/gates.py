@@ -1,0 +1,36 @@
+"""What each of the two gates found, and what it could have caught."""
+
+from lockstep.results import Gate, Result
+
+
+def statements(result: Result) -> list[tuple[str, str]]:
+    if not result.gates:
+        return []
+    logic, precision = result.gates["logic"], result.gates["precision"]
+    if logic.outcome == "not run":
+        alone = "The sides are judged as they are written, to the power that is left."
+        return [("logic", f"Not judged apart from precision: {logic.reason}. {alone}")]
+    if precision.reason and logic.outcome != "failed":  # a run in float64 has only its logic
+        return []
+    as_written = f"as written, with the rounding of {result.judged_as}"
+    return [
+        ("logic", _said(logic, "with both sides in float64", result)),
+        ("precision", _said(precision, as_written, result)),
+    ]
+
+
+def _said(gate: Gate, how: str, result: Result) -> str:
+    if gate.outcome == "not run":
+        return f"Not judged, since {gate.reason}."
+    if gate.outcome == "failed":
+        return f"Fails at step {gate.through_step + 1}, {how}."
+    if gate.outcome == "inconclusive":
+        return f"Inconclusive, {how}."
+    is_whole = gate.through_step == len(result.runs["reference"].losses)
+    agrees = "Agrees" if is_whole else f"Agrees through step {gate.through_step}"
+    if gate.power is None:
+        return f"{agrees}, {how}. That rounding is as large as the updates, so only a gross fault would show."
+    return (
+        f"{agrees}, {how}. Here updates wrong by {gate.power:.1e} would have shown, in "
+        f"{gate.tensors_seen:,} tensor{'s' * (gate.tensors_seen != 1)}."
+    )
