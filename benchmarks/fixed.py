@@ -7,7 +7,12 @@ import numpy as np
 from lockstep.recording.tensors import to_array
 from lockstep_spec import Array, Problem, Recipe, Train
 
-ASSERT_CLOSE = {"float32": (1.3e-6, 1e-5), "float64": (1e-7, 1e-7)}  # PyTorch's rtol and atol
+ASSERT_CLOSE = {  # PyTorch's rtol and atol
+    "bfloat16": (1.6e-2, 1e-5),
+    "float16": (1e-3, 1e-5),
+    "float32": (1.3e-6, 1e-5),
+    "float64": (1e-7, 1e-7),
+}
 RULES = ("Lockstep", "assert_close", "absolute 1e-5", "absolute 1e-3")
 
 
@@ -24,6 +29,10 @@ def trajectory(train: Train, problem: Problem, recipe: Recipe) -> Array:
             for loss, values in train(own, recipe)
         ]
     return np.array(rows, float)
+
+
+def is_close(actual: Array, expected: Array, dtype: str) -> bool:
+    return np.allclose(actual, expected, *ASSERT_CLOSE[dtype])
 
 
 def rejections(actual: Array, expected: Array, dtype: str) -> Counter[str]:

@@ -29,9 +29,13 @@ class Nudge:
     direction: int
     """Seeds the choice of up or down."""
     moves_zeros: bool = True
+    shrinks_by: int | None = None
+    """If given, the nudge only divides the start by this."""
 
     def of(self, values: Array, zeros_as: float = 0.0) -> Array:
         """Zeros have no last bit, so they move as values of the size `zeros_as` would."""
+        if values.dtype.kind == "f" and self.shrinks_by:
+            return np.asarray(values / self.shrinks_by)
         if values.dtype.kind != "f" or np.finfo(values.dtype).eps > self.last_bit:
             return values
         sizes = np.where(values == 0, zeros_as, values) if zeros_as and self.moves_zeros else values
@@ -43,6 +47,8 @@ class Nudge:
         data = problem.features, problem.labels
         features, labels = (
             mapped(own, lambda array: self.of(array) if _has_fractions(array) else array)
+            if not self.shrinks_by
+            else own
             for own in data
         )
         zeros_as = _size_of_zeros(problem)

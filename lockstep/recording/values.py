@@ -113,6 +113,8 @@ class Recording:
     overflows: int = 0
     """The updates that a dynamic loss scale cancelled."""
     masks: list[Mask] = field(default_factory=list)
+    masks_repeat_at: int | None = None
+    """The first step whose masks would have had an earlier step's seed."""
     draws: list[Draw] = field(default_factory=list)
 
     error: str | None = None

@@ -12,6 +12,7 @@ def arithmetic_of(run: Recording) -> dict[str, Any]:
     return {
         "narrowest": run.narrowest and run.narrowest.name,
         "masks": list(map(asdict, run.masks)),
+        "masks_repeat_at": run.masks_repeat_at,
         "draws": list(map(asdict, run.draws)),
     }
 
@@ -21,5 +22,6 @@ def arithmetic_from(content: Mapping[str, Any]) -> dict[str, Any]:
     return {
         "narrowest": content["narrowest"] and DTYPES[content["narrowest"]],
         "masks": [Mask(**mask) for mask in content["masks"]],
+        "masks_repeat_at": content["masks_repeat_at"],
         "draws": [Draw(**draw) for draw in content["draws"]],
     }

@@ -73,7 +73,7 @@ class Stored:
     def record(self, plan: Plan) -> Recording:
         plan = replace(plan, pairing=self.pairing, parts=self.parts)
         seen = kept(plan, partial(self._stream, plan))
-        same = "fused", "narrowest", "masks", "draws", *MADE_WITH, *NOTED
+        same = "fused", *arithmetic_of(self.run), *MADE_WITH, *NOTED
         return replace(seen, **{key: getattr(self.run, key) for key in same})
 
     def _stream(self, plan: Plan, on_rows: Any) -> Recording:

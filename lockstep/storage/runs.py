@@ -23,7 +23,7 @@ from lockstep_spec import InputError, Problem, Recipe
 
 LOGISTIC, OTHER_MODEL = "lockstep-run", "lockstep-model-run"
 VERSIONS = {LOGISTIC: 1, OTHER_MODEL: 2}
-IN_FIRST_MODEL_RUNS = {"narrowest": None, "masks": (), "draws": (), "draws_masks": True}
+IN_FIRST_MODEL_RUNS = arithmetic_of(Recording()) | {"draws_masks": True}
 
 
 @dataclass(frozen=True)

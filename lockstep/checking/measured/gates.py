@@ -38,9 +38,10 @@ class Gated:
     narrowing: Narrowing | None = None
 
     @property
-    def logic_decides(self) -> bool:
-        """If so, what the deciding examination shows is no matter of precision."""
-        return self.deciding.reference.is_widened or self.gates["logic"].outcome == "not run"
+    def shows_logic(self) -> bool:
+        """False where the deciding examination shows only what the widened runs could not."""
+        both_ran = all(gate.outcome != "not run" for gate in self.gates.values())
+        return self.deciding.reference.is_widened or not both_ran
 
 
 def examine(
@@ -165,6 +166,6 @@ def _in_view_of_formats(gated: Gated, format: Format) -> Gated:
         evidence = Mismatch(Divergence(1, narrowing.quantity))
         finding = Finding(evidence, judged_as=finding.judged_as)
         gates = gates | {"precision": Gate("failed")}
-    if not gated.logic_decides and format.bits < FLOAT32.bits:  # the loss is too coarse to tell
+    if not gated.shows_logic and format.bits < FLOAT32.bits:  # the loss is too coarse to tell
         finding = finding.with_evidence(fault_in=None)
     return replace(gated, deciding=replace(gated.deciding, finding=finding), gates=gates)

@@ -53,8 +53,7 @@ def _exact_budget(measurement: Measurement) -> Budget:
     probe = measurement.run(measurement.nudge(FAR_BITS), steps)
     response = lengths.apart(measurement.base, probe, steps=steps).step
     stored = ROUNDING_MARGIN * own_rounding(measurement)
-    noise = _noise(measurement, response, stored)
-    more = stored + noise + _start_rounding(measurement)
+    more = stored + _noise(measurement, response, stored) + _start_rounding(measurement)
     largest_loss = np.maximum.accumulate(measurement.sizes[:, 0])
     more[:, 0] = SAME_LOSS * largest_loss
 
@@ -62,7 +61,7 @@ def _exact_budget(measurement: Measurement) -> Budget:
     is_steep = (ROUNDING_MARGIN * (response - stored) > allowed.step)[:, 1:].any()
     for table in allowed:
         table[:, 0] = more[:, 0] + ROUNDING_MARGIN * np.maximum.accumulate(response[:, 0])
-    budget = budget_of(measurement, allowed, 2 * (stored + noise))
+    budget = budget_of(measurement, allowed, 2 * more)
     is_irreproducible = (response[:1, 0] > FLOAT32.unit * largest_loss[:1]).any()
     if is_steep or is_irreproducible or not response[:1].any():
         return either(budget, measure(measurement))

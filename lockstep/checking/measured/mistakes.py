@@ -42,7 +42,7 @@ def explained(gated: Gated, generator: Generator | None) -> Finding:
     if dropout := other_rates(examination.base, port):
         found.append(dropout)
     # As written, a narrower port would pass for almost any other mistake.
-    is_readable = gated.logic_decides and (is_widened or not narrowing)
+    is_readable = gated.shows_logic and (is_widened or not narrowing)
     if port.head and finding.tensors and is_readable and not found:
         generator = generator.widened() if generator and is_widened else generator
         suspect = Suspect(port, generator, examination.reference, comparison)

@@ -5,6 +5,7 @@ any other arithmetic. What it would have dropped is compared here. Other draws a
 """
 
 from dataclasses import replace
+from itertools import permutations
 
 import numpy as np
 
@@ -15,18 +16,23 @@ from lockstep.checking.measured.examination import Examination
 from lockstep.recording.values import Mask, Recording
 from lockstep.results import Diagnosis, Divergence, Finding, Inconclusive, Mismatch
 
+BUT_FOR_MASKS = "The sides train alike with dropout's masks left out, but"
 SAME_DRAWS = "Have both sides take the same numbers, such as from one seeded NumPy generator."
 
 
 def in_view_of_randomness(examination: Examination) -> Examination:
     finding, base, port = examination.finding, examination.base, examination.port
     if finding.verdict == "mismatch":
-        finding = _in_view_of_draws(examination)
-    elif finding.verdict != "error" and examination.comparison:
-        if other_rates(base, port):
-            finding = Finding(Mismatch(Divergence(1, "loss")), judged_as=finding.judged_as)
-        elif doubt := _other_masks(base, port) or _drops_everything(base):
-            finding = Finding(Inconclusive(), doubt, judged_as=finding.judged_as)
+        return replace(examination, finding=_in_view_of_draws(examination))
+    if finding.verdict == "error" or not examination.comparison:
+        return examination
+    blank = Finding(Inconclusive(), judged_as=finding.judged_as)
+    if wrong := _wrong_masks(base, port):
+        step, message = wrong
+        evidence = Mismatch(Divergence(step, "loss"))
+        finding = replace(blank, evidence=evidence, message=message, agree_through_step=step - 1)
+    elif doubt := _other_counts(base, port) or _drops_everything(base):
+        finding = replace(blank, message=doubt)
     return replace(examination, finding=finding)
 
 
@@ -80,21 +86,34 @@ def _in_view_of_draws(examination: Examination) -> Finding:
     return finding
 
 
-def _other_masks(reference: Recording, port: Recording) -> str:
+def _wrong_masks(reference: Recording, port: Recording) -> tuple[int, str] | None:
     """Masks that keep everything are alike, even where real ones would not be."""
+    if other_rates(reference, port):
+        return 1, f"{BUT_FOR_MASKS} they drop at other rates."
+    sides = {"reference": reference, "port": port}
+    for (side, own), (other_side, other) in permutations(sides.items()):
+        shared = {mask.rate for mask in other.masks if mask.is_shared}
+        if calls := [m.call for m in own.masks if m.is_shared and m.rate not in shared]:
+            return 1, (
+                f"{BUT_FOR_MASKS} the {side} shares one draw among several elements, such as a "
+                f"channel or a batch, in {names_of(calls)}. The {other_side} draws for each."
+            )
+        if own.masks_repeat_at and not other.masks_repeat_at:
+            return own.masks_repeat_at, (
+                f"{BUT_FOR_MASKS} the {side} draws them from the same seed step after step, and "
+                f"the {other_side} draws new ones."
+            )
+    return None
+
+
+def _other_counts(reference: Recording, port: Recording) -> str:
     true, own = ({(m.rate, m.is_shared): m for m in run.masks} for run in (reference, port))
-    if apart := [mask.call for key, mask in (true | own).items() if (key in true) != (key in own)]:
-        return (
-            f"The sides train alike with dropout's masks left out, but {names_of(apart)} drops "
-            "whole channels or examples on one side, and single elements on the other."
-        )
-    for key, mask in true.items():
-        counts = mask.elements, own[key].elements
+    for key, mask in (true | own).items():
+        counts = [side[key].elements if key in side else 0 for side in (true, own)]
         if None not in counts and counts[0] != counts[1]:
             return (
-                "The sides train alike with dropout's masks left out, but at the rate "
-                f"{mask.rate:g} the reference masks {counts[0]:,} values, from {mask.call} on, and "
-                f"the port {counts[1]:,}, from {own[key].call} on. One has dropout in another place."
+                f"{BUT_FOR_MASKS} at the rate of {mask.call}, the reference masks {counts[0]:,} "
+                f"values and the port {counts[1]:,}. One may have dropout in another place."
             )
     return ""
 

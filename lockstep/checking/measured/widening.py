@@ -1,11 +1,14 @@
 """Running both sides in float64, and telling when that has not given the same training."""
 
+import re
 from dataclasses import replace
 from pathlib import Path
+from textwrap import shorten
 
 import numpy as np
 
 from lockstep.checking.measured import lengths
+from lockstep.checking.measured.epsilons import in_view_of_epsilons
 from lockstep.checking.measured.examination import Amend, Examination, examined
 from lockstep.checking.measured.logic import compare_logic
 from lockstep.checking.measured.measurement import Measurement
@@ -24,6 +27,7 @@ from lockstep_spec import Array, WorkerError
 SAME_FIRST_LOSS = 1e-3, 16
 """Widening may move the reference's first loss by this share, or by so many units of round-off."""
 MOVED_FAR_MORE = 3
+GIST_LENGTH = 160
 ALONG = 0.99  # the cosine between a tensor and an error that only scales it
 
 
@@ -42,7 +46,8 @@ def examine_widened(
     if isinstance(port, Recording):
         raise NotWidenedError("the port is a saved run")
     wide = widened_reference(reference)
-    with port_run(_widened(port, "port"), wide, pins_path) as (run, pins):
+    port = _widened(port, "port")
+    with port_run(port, wide, pins_path) as (run, pins):
         _require_same_run(run, as_written, wide.start, "port")
         steering = None if isinstance(wide.subject, Stored) else Steering(pins)
         plan = Plan(len(run), head=WHOLE_STEPS, updates=True, steering=steering)
@@ -57,7 +62,7 @@ def examine_widened(
         raise NotWidenedError(
             "widening changed one side, as a branch on the dtype or a rounded constant does"
         )
-    return examination
+    return in_view_of_epsilons(examination, port)
 
 
 def widened_reference(reference: Reference) -> Reference:
@@ -120,7 +125,11 @@ def _is_rounded(values: list[Array | None]) -> bool:
 
 
 def _gist(error: str) -> str:
-    return error.strip().splitlines()[-1].strip().rstrip(".")
+    """The line that names the exception, or else the first."""
+    lines = (
+        re.findall(r"^\S*(?:Error|Exception)\b.*", error, re.MULTILINE) or error.splitlines()[:1]
+    )
+    return shorten(lines[-1], GIST_LENGTH, placeholder=" …").rstrip(".")
 
 
 def _is_artefact(wide: Examination, reference: Recording, port: Recording) -> bool:

@@ -35,6 +35,10 @@ def install(control: Control) -> None:
             jax.debug.callback(lambda own: note([*own.flat, *result.shape], result.size), key)
         return result
 
+    def note_seed(key: Any) -> None:
+        if ledger.is_wanted:
+            jax.debug.callback(ledger.note_seed_of_masks, jax.random.key_data(key))
+
     def draw(name: str, original: Call, *arguments: Any, **named: Any) -> Any:
         if drawing.inside:
             return original(*arguments, **named)
@@ -45,9 +49,13 @@ def install(control: Control) -> None:
         )
         if name == "bernoulli":
             outcome = bernoulli_outcome(ledger, "jax.random.bernoulli", given.get("p", 0.5), shape)
-            return real() if outcome is None else jax.numpy.full(shape, outcome)
+            if outcome is None:
+                return real()
+            note_seed(given["key"])
+            return jax.numpy.full(shape, outcome)
         is_from_0_to_1 = name == "uniform" and not given.keys() & {"minval", "maxval"}
         if is_from_0_to_1 and (caller := dropping_caller()):
+            note_seed(given["key"])
             zeros = jax.numpy.zeros(shape, given.get("dtype"))
             return Uniform(ledger, "jax.random.uniform", caller, zeros, real)
         return real()

@@ -1,4 +1,4 @@
-"""TensorFlow's randomness, which Keras draws on: dropout keeps every element, and draws are noted."""
+"""TensorFlow's randomness, and so Keras's: dropout keeps every element, and draws are noted."""
 
 import inspect
 import zlib
@@ -22,13 +22,26 @@ DRAWS = *STATEFUL, *(f"stateless_{name}" for name in STATEFUL), "stateless_binom
 def install(control: Control) -> None:
     ledger = control.ledger
     latest_seed: list[Any] = [None]
+    fixed_seeds: set[int] = set()
 
     def dropout(original: Call, *arguments: Any, **named: Any) -> Any:
         given = _by_name(original, arguments, named)
         inputs, rate = tf.convert_to_tensor(given["x"]), given["rate"]
         if (known := tf.get_static_value(rate)) is not None:
-            ledger.note_mask("dropout", float(known), _shape(given.get("noise_shape"), inputs))
+            mask, whole = _shape(given.get("noise_shape"), inputs), _shape(None, inputs)
+            is_shared = mask.count(1) > whole.count(1) or len(mask) < len(whole)
+            ledger.note_mask("dropout", float(known), mask, is_shared=is_shared)
         return inputs * tf.cast(1 / (1 - rate), inputs.dtype)
+
+    def keras_dropout(original: Call, *arguments: Any, **named: Any) -> Any:
+        """Given a number in place of a generator, it draws the same mask at every call."""
+        if isinstance(seed := _by_name(original, arguments, named).get("seed"), int):
+            fixed_seeds.add(seed)
+        return original(*arguments, **named)
+
+    def note_seeds() -> None:
+        for seed in fixed_seeds:
+            ledger.note_seed_of_masks(seed)
 
     def draw(name: str, original: Call, *arguments: Any, **named: Any) -> Any:
         given = _by_name(original, arguments, named)
@@ -64,6 +77,8 @@ def install(control: Control) -> None:
         latest_seed[0] = generator._initial_seed
         return original(generator, *arguments, **named)
 
+    control.after_each_step(note_seeds)
+    control.wrap(keras.random, "dropout", keras_dropout)
     control.wrap(tf.nn, "dropout", dropout)
     control.wrap(tf.nn.experimental, "stateless_dropout", dropout)
     control.wrap(tf.data.Dataset, "shuffle", shuffle)

@@ -3,6 +3,7 @@
 Each still scales by its rate, and still runs its own kernel.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -10,8 +11,8 @@ import torch
 from torch.nn import functional
 
 Tensor = torch.Tensor
-Note = Callable[[str, float, list[int]], None]
-"""Takes the function's name, the rate, and the shape of the mask that it would have drawn."""
+Note = Callable[[str, float, list[int], bool], None]
+"""Takes the function's name, the rate, its mask's shape, and whether that is broadcast."""
 
 
 def _scale(rate: float) -> float:
@@ -31,7 +32,8 @@ def _dropout(
     if not (training and train and 0 < p <= 1):
         return original(input, p, training and train)
     by_channel = original is not functional.dropout and original is not torch.dropout
-    note(original.__name__, p, [*input.shape[:2], 1] if by_channel else list(input.shape))
+    shape = list(input.shape[:2] if by_channel else input.shape)
+    note(original.__name__, p, shape, math.prod(shape) < input.numel())
     return input.mul_(_scale(p)) if inplace else input * _scale(p)
 
 
@@ -49,7 +51,7 @@ def _attention(
     mixed = original(query, key, value, attn_mask, 0.0, *more, **named)
     if not dropout_p:
         return mixed
-    note("scaled_dot_product_attention", dropout_p, [*query.shape[:-1], key.shape[-2]])
+    note("scaled_dot_product_attention", dropout_p, [*query.shape[:-1], key.shape[-2]], False)
     return mixed * _scale(dropout_p)
 
 
@@ -60,7 +62,7 @@ def _multi_head_attention(original: Any, note: Note, *arguments: Any, **named: A
         return original(*arguments, **named)
     query, key, _, _, heads = before[:5]
     rows = query.shape[1] if query.dim() == 3 else 1
-    note("MultiheadAttention", rate, [rows * heads, len(query), len(key)])
+    note("MultiheadAttention", rate, [rows * heads, len(query), len(key)], False)
     output, weights = original(*before, 0.0, weight * _scale(rate), bias, **named)
     return output, None if weights is None else weights * _scale(rate)
 
@@ -79,7 +81,7 @@ def _recurrent(original: Any, note: Note, *arguments: Any) -> Any:
     ]
     for _ in range(1, layers):
         width = weights[each * directions].shape[1]
-        note(original.__name__, rate, [inputs.numel() // inputs.shape[-1], width])
+        note(original.__name__, rate, [inputs.numel() // inputs.shape[-1], width], False)
     return original(*arguments[:at], scaled, has_biases, layers, 0.0, *arguments[at + 4 :])
 
 

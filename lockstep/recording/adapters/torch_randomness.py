@@ -56,6 +56,19 @@ def install(control: Control) -> None:
         """A draw is made outside the graph, so that it is the one that eager code makes."""
         return original(*arguments, **named | {"fullgraph": False})
 
+    def seed(original: Any, seed: Any) -> Any:
+        seeds.add(seed)
+        return original(seed)
+
+    def note_seed() -> None:
+        """One that was set only for a moment, as within `fork_rng`, is no longer in force."""
+        if torch.initial_seed() in seeds:
+            control.ledger.note_seed_of_masks(torch.initial_seed())
+        seeds.clear()
+
+    seeds: set[Any] = set()
+    control.after_each_step(note_seed)
+    control.wrap(torch, "manual_seed", seed)
     control.wrap(torch.autograd, "_engine_run_backward", backward)
     control.wrap(torch, "compile", compile)
 
@@ -72,16 +85,16 @@ class Randomness(TorchFunctionMode):
         return function(*args, **kwargs)
 
 
-def _note_mask(name: str, rate: float, shape: list[int]) -> None:
+def _note_mask(name: str, rate: float, shape: list[int], is_shared: bool) -> None:
     if torch.compiler.is_compiling():
-        _note_compiled_mask(name, rate, shape[-1] == 1)
+        _note_compiled_mask(name, rate, bool(is_shared))
     elif torch.is_grad_enabled() and torch._C._current_graph_task_id() < 0:  # not a checkpoint's
-        _ledgers[-1].note_mask(name, rate, shape, is_counted=True)
+        _ledgers[-1].note_mask(name, rate, shape, is_shared=is_shared, is_counted=True)
 
 
 @torch.compiler.assume_constant_result
 def _note_compiled_mask(name: str, rate: float, is_shared: bool) -> None:
-    _ledgers[-1].note_mask(name, rate, [None, 1 if is_shared else None])
+    _ledgers[-1].note_mask(name, rate, [], is_shared=is_shared)
 
 
 @torch.compiler.disable

@@ -1,13 +1,12 @@
 """PyTorch in float64, whatever dtypes the code asks for. Autocast leaves float64 alone."""
 
 import weakref
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
 
+from lockstep.recording.adapters.torch_kernels import STAND_INS, default_dtype, in_float32
 from lockstep.recording.adapters.torch_randomness import draws
 from lockstep.recording.arithmetic.control import Control
 from lockstep.recording.patching import Call, Depth
@@ -29,7 +28,7 @@ NO_FLOAT64 = "mps"  # a device
 def install(control: Control) -> None:
     widening = Widening()
     control.callback(widening.restore)
-    control.enter_context(_default_dtype(torch.float64))
+    control.enter_context(default_dtype(torch.float64))
     control.enter_context(widening)
 
     def backward(original: Call, *arguments: Any, **named: Any) -> Any:
@@ -63,17 +62,17 @@ class Widening(TorchFunctionMode):
         if self.suspended.inside or function in OF_BYTES or _reads_bytes(function, args, kwargs):
             return function(*args, **kwargs)
         if draws(function):  # the numbers that are drawn depend on the dtype
-            return _wide(_in_float32(function, self._wider(args), self._wider(kwargs)))
+            return _wide(in_float32(function, *self._wider(args), **self._wider(kwargs)))
         function = Tensor.double if function in CASTS else function
         args, kwargs = self._wider(args), self._wider(kwargs)
-        if getattr(function, "__name__", "") == "rms_norm":
-            args, kwargs = _with_float32_epsilon(args, kwargs)
+        if stand_in := STAND_INS.get(getattr(function, "__name__", "")):
+            return stand_in(function, *args, **kwargs)
         try:
             return function(*args, **kwargs)
         except RuntimeError as error:
             if "not implemented for 'Double'" not in str(error):
                 raise
-        return _wide(_in_float32(function, args, kwargs))
+        return _wide(in_float32(function, *args, **kwargs))
 
     def restore(self) -> None:
         """A generator's module may keep tensors for its next run."""
@@ -102,33 +101,13 @@ class Widening(TorchFunctionMode):
 
 
 def _reads_bytes(function: Any, args: Any, kwargs: Any) -> bool:
-    """A view in another dtype. Files are read so, but a float's bits are not those of its double."""
+    """A view in another dtype. Files are read so, but a float's bits are not its double's."""
     dtype = kwargs.get("dtype", args[-1]) if function is Tensor.view else None
     if not isinstance(dtype, torch.dtype):
         return False
     if args[0].dtype == torch.float64 != dtype:
         raise TypeError("The code reads the bits of its floats.")
     return True
-
-
-def _with_float32_epsilon(args: Any, kwargs: Any) -> tuple[Any, Any]:
-    *args, given = args if len(args) == 4 else (*args, kwargs.get("eps"))
-    return args, kwargs | {"eps": torch.finfo(torch.float32).eps if given is None else given}
-
-
-def _in_float32(function: Any, args: Any, kwargs: Any) -> Any:
-    def narrower(value: Any) -> Any:
-        if isinstance(value, Tensor):
-            return value.float() if value.dtype == torch.float64 else value
-        return torch.float32 if value is torch.float64 else value
-
-    with _default_dtype(torch.float32):
-        result = function(*map(narrower, args), **{k: narrower(v) for k, v in kwargs.items()})
-    if not function.__name__.endswith("_"):
-        return result
-    target = args[0] if args else kwargs["tensor"]  # as the initialisers call it
-    target.data.copy_(result)
-    return target
 
 
 def _wide(result: Any) -> Any:
@@ -139,13 +118,3 @@ def _wide(result: Any) -> Any:
 
 def _narrower(dtype: Any) -> Any:
     return torch.float32 if dtype in (None, torch.float64) else dtype
-
-
-@contextmanager
-def _default_dtype(dtype: torch.dtype) -> Iterator[None]:
-    before = torch.get_default_dtype()
-    torch._C._set_default_dtype(dtype)
-    try:
-        yield
-    finally:
-        torch._C._set_default_dtype(before)

@@ -4,7 +4,7 @@ import inspect
 import linecache
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from types import FrameType
@@ -28,6 +28,8 @@ class Caller:
     line: str
     next_lines: str
     """With that line."""
+    shapes: list[tuple[int | None, ...]]
+    """Of the arrays that it holds."""
 
     @classmethod
     def find(cls) -> "Caller":
@@ -35,7 +37,19 @@ class Caller:
         file, first = frame.f_code.co_filename, frame.f_lineno
         lines = [linecache.getline(file, first + more) for more in range(LINES_OF_A_MASK)]
         owner = type(frame.f_locals.get("self")).__name__
-        return cls(f"{owner}.{frame.f_code.co_name}", lines[0], "".join(lines))
+        arrays = (own for own in frame.f_locals.values() if hasattr(type(own), "ndim"))
+        shapes = [tuple(array.shape) for array in arrays if array.ndim]
+        return cls(f"{owner}.{frame.f_code.co_name}", lines[0], "".join(lines), shapes)
+
+    def would_spread(self, mask: Sequence[int | None]) -> bool:
+        """Whether it holds an array over which a mask of this shape would be broadcast."""
+
+        def is_larger(shape: Sequence[int | None]) -> bool:
+            pairs = [(own, other) for own, other in zip(mask, shape, strict=True) if own != other]
+            return {own for own, _ in pairs} - {None} == {1}
+
+        same_rank = (shape for shape in self.shapes if len(shape) == len(mask))
+        return len(mask) < 2 or any(map(is_larger, same_rank))
 
 
 def call_of(function: str) -> str:

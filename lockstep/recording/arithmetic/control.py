@@ -71,6 +71,7 @@ class Control(Patches):
             narrowest=next(iter(formats), None),
             overflows=self._overflows,
             masks=self.ledger.masks,
+            masks_repeat_at=self.ledger.masks_repeat_at,
             draws=self.ledger.draws(self._recorder.own_sizes),
         )
 

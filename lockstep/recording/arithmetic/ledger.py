@@ -1,7 +1,7 @@
 """A run's randomness: the dropout masks that were left undrawn, and the numbers that were drawn."""
 
+import hashlib
 import math
-import zlib
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from typing import Any
@@ -12,6 +12,7 @@ from lockstep.recording.arithmetic.callers import call_of, is_setting_up
 from lockstep.recording.values import Draw, Mask
 
 MOST_DRAWS = 256  # for each call. Two streams that part at all do so long before.
+REPEATS = 3  # steps with one seed. Two may be a model that is built again, to resume.
 RATE_DIGITS = 6  # so that 1 − 0.9 is 0.1, in float32 too
 
 
@@ -20,6 +21,7 @@ class Ledger:
         self._step, self.is_wanted = step, is_wanted
         self._masks: dict[tuple[float, bool], Mask] = {}
         self._draws: dict[str, list[tuple[Draw, int]]] = {}
+        self._seeds: dict[int, set[int]] = {}
         self._sizes_of_first_pass: set[int] = set()
         self._is_first_pass = self._is_countable = True
 
@@ -34,13 +36,14 @@ class Ledger:
         rate: float,
         shape: Sequence[int | None],
         *,
+        is_shared: bool = False,
         by_hand: bool = False,
         is_counted: bool = False,
     ) -> None:
         """Compiled code shows a mask once, however often it runs, so its masks are not counted."""
         if not (self.is_wanted and (rate := round(rate, RATE_DIGITS))):
             return
-        is_shared, size = len(shape) < 2 or 1 in shape[1:], math.prod(filter(None, shape))
+        size = math.prod(filter(None, shape))
         if self._is_first_pass:
             self._sizes_of_first_pass.add(size)
         # Where batches are padded to their own lengths, another split has another count.
@@ -49,6 +52,17 @@ class Ledger:
         self._masks[rate, is_shared] = replace(
             mask, by_hand=mask.by_hand or by_hand, elements=(mask.elements or 0) + size
         )
+
+    def note_seed_of_masks(self, seed: Any) -> None:
+        """Masks that keep everything would hide that real ones are the same at every step."""
+        steps = self._seeds.setdefault(_digest(seed), set())
+        if len(steps) < REPEATS:
+            steps.add(self._step())
+
+    @property
+    def masks_repeat_at(self) -> int | None:
+        repeated = (sorted(steps)[1] for steps in self._seeds.values() if len(steps) == REPEATS)
+        return min(repeated, default=None) if self._masks else None
 
     def end_forward_pass(self) -> None:
         self._is_first_pass = False
@@ -62,8 +76,7 @@ class Ledger:
 
         def note(values: Any, size: int) -> None:
             if len(noted) < MOST_DRAWS:
-                digest = zlib.crc32(np.ascontiguousarray(values).tobytes())
-                noted.append((Draw(call, self._step(), digest), size))
+                noted.append((Draw(call, self._step(), _digest(values)), size))
 
         return note if len(noted) < MOST_DRAWS else None
 
@@ -75,3 +88,9 @@ class Ledger:
             if not all(draw.step == 1 and size in tensor_sizes for draw, size in noted)
             for draw, _ in noted
         ]
+
+
+def _digest(values: Any) -> int:
+    """Of 64 bits, so that no two of a long run's seeds share one."""
+    digest = hashlib.blake2b(np.ascontiguousarray(values).tobytes(), digest_size=8)
+    return int.from_bytes(digest.digest())

@@ -27,7 +27,7 @@ def dropping_caller() -> Caller | None:
 
 
 def fixed_outcome(
-    ledger: Ledger, function: str, chance: Any, shape: Any, true_keeps: bool
+    ledger: Ledger, function: str, caller: Caller, chance: Any, shape: Any, true_keeps: bool
 ) -> bool | None:
     """What a mask that is true by this chance is to be everywhere. None if that is not clear."""
     if (chance := _number(chance)) is None or not 0 <= chance <= 1:
@@ -35,7 +35,8 @@ def fixed_outcome(
     outcome = true_keeps or chance > 0.5
     if not outcome and chance > RARE:
         return None
-    ledger.note_mask(function, 1 - chance if outcome else chance, list(shape), by_hand=True)
+    rate, shape = 1 - chance if outcome else chance, list(shape)
+    ledger.note_mask(function, rate, shape, is_shared=caller.would_spread(shape), by_hand=True)
     return outcome
 
 
@@ -43,7 +44,7 @@ def bernoulli_outcome(ledger: Ledger, function: str, chance: Any, shape: Any) ->
     caller = dropping_caller()
     if caller is None:
         return None
-    return fixed_outcome(ledger, function, chance, shape, bool(KEEPS.search(caller.line)))
+    return fixed_outcome(ledger, function, caller, chance, shape, bool(KEEPS.search(caller.line)))
 
 
 class Uniform:
@@ -66,7 +67,9 @@ class Uniform:
             return None
         # An even chance is no hint, and a rare one outweighs any.
         keeps = true_keeps and chance > RARE
-        return fixed_outcome(self._ledger, self._function, chance, self._zeros.shape, keeps)
+        return fixed_outcome(
+            self._ledger, self._function, self._caller, chance, self._zeros.shape, keeps
+        )
 
     def _compare(self, name: str, other: Any) -> Any:
         is_above, bound = name in ("gt", "ge"), _number(other)
