@@ -11,6 +11,7 @@ Verdict = Literal["match", "mismatch", "error", "inconclusive"]
 EXIT_CODES = {"match": 0, "mismatch": 1, "error": 2, "inconclusive": 3}
 CONTROL_CHARACTERS = r"[\x00-\x08\x0b-\x1f\x7f-\x9f]"  # a terminal would obey them
 GRAVEST_FIRST: list[Verdict] = ["mismatch", "error", "inconclusive", "match"]
+Outcome = Literal["passed", "failed", "inconclusive", "not run"]
 FaultIn = Literal["forward pass", "update", "logging"]
 
 
@@ -199,16 +200,14 @@ class Pair(Record):
 class Gate(Record):
     """One of the two comparisons of any model: of its logic, or of its precision."""
 
-    outcome: Literal["passed", "failed", "inconclusive", "not run"]
+    outcome: Outcome
     through_step: int = 0
     """The last step in which it found nothing wrong."""
-    power: float | None = None
-    """The least error in an update that it would have caught from the first step.
-
-    It is that of the weakest tensor in which the gate could see one at all.
-    """
-    tensors_seen: int = 0
     tolerance_used: float | None = None
+    update_power: float | None = None
+    """The least relative error in the median tensor's updates that it would have caught."""
+    gradient_power: float | None = None
+    """The same for the direction of its gradients, which is judged in narrow formats."""
     reason: str = ""
     """Why it was not run."""
 

@@ -59,6 +59,8 @@ class Comparison:
     """The right values of the port's first columns, as far as those hold plain values."""
     other_views: list[Gap] = field(default_factory=list)
     """Of several updates together, where a fault shows that one step's budget would allow."""
+    gradients: Gap | None = None
+    """Of the directions of the gradients that the optimizers were given."""
     unjudged: Mapping[str, str] = field(default_factory=dict)
     """Tensors that cannot be judged, each with the reason. Some may have no columns."""
     doubt: str = ""
@@ -75,7 +77,7 @@ class Comparison:
 
     @property
     def gaps(self) -> list[Gap]:
-        return [self.step, *self.other_views]
+        return [self.step, *self.other_views, *filter(None, [self.gradients])]
 
     @cached_property
     def shares(self) -> Array:
@@ -84,7 +86,8 @@ class Comparison:
 
     def without_loss(self) -> "Comparison":
         is_tensor = np.arange(self.step.distance.shape[1]) > 0
-        step, *others = (g._replace(distance=np.where(is_tensor, g.distance, 0)) for g in self.gaps)
+        views = self.step, *self.other_views
+        step, *others = (g._replace(distance=np.where(is_tensor, g.distance, 0)) for g in views)
         return replace(self, step=step, other_views=others, judges_loss=False)
 
     def by_quantity(self, reduction: np.ufunc, table: Array) -> Array:

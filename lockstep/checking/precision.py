@@ -1,6 +1,6 @@
 """Which format a run's tensors are held in. Their types may hide it, but their values do not."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 
@@ -30,6 +30,22 @@ def held_in(recordings: Iterable[Recording]) -> Format:
 def computed_in(recording: Recording) -> Format:
     """The narrowest format that a run holds its tensors in, or passes its numbers through."""
     return min(held_in([recording]), recording.narrowest or FLOAT64, key=_bits)
+
+
+def formats_held(run: Recording, start: Mapping[str, Array]) -> list[Format]:
+    """Each tensor's: that of its type, or the narrower one that its first change ends in.
+
+    No pin has a part in that change. Values that stay may have come from a narrower file.
+    """
+
+    def held(place: int, tensor: Quantity) -> Format:
+        steps = [start.get(tensor.name), *(step[place] for step in run.head)]
+        known = [values.reshape(-1) for values in steps if values is not None]
+        changed = (own for after in known[1:] if (own := after[after != known[0]][:SAMPLE]).size)
+        shown = FLOAT64 if tensor.kind == "counter" else narrowest(next(changed, np.empty(0)))
+        return min(tensor.format, shown, key=_bits)
+
+    return [held(place, tensor) for place, tensor in enumerate(run.tensors)]
 
 
 def _values(recording: Recording) -> Iterator[tuple[Quantity, Array, Array]]:

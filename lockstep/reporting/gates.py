@@ -28,9 +28,10 @@ def _said(gate: Gate, how: str, result: Result) -> str:
         return f"Inconclusive, {how}."
     is_whole = gate.through_step == len(result.runs["reference"].losses)
     agrees = "Agrees" if is_whole else f"Agrees through step {gate.through_step}"
-    if gate.power is None:
-        return f"{agrees}, {how}. That rounding is as large as the updates, so only a gross fault would show."
-    return (
-        f"{agrees}, {how}. Here updates wrong by {gate.power:.1e} would have shown, in "
-        f"{gate.tensors_seen:,} tensor{'s' * (gate.tensors_seen != 1)}."
-    )
+    powers = {"gradients": gate.gradient_power, "updates": gate.update_power}
+    shown = " or ".join(f"{name} wrong by {power:.1e}" for name, power in powers.items() if power)
+    if not shown:
+        return (
+            f"{agrees}, {how}. That is as large as the updates, so only a gross fault would show."
+        )
+    return f"{agrees}, {how}. In the median tensor, {shown} would have shown."

@@ -36,7 +36,7 @@ ROUNDING_STEPS = 16
 JUMP_STEPS = 2
 """The same for jumps, which have more runs to be taken from and cost more power."""
 
-ALLOWANCES = *Apart._fields, "still"
+ALLOWANCES = {*Apart._fields, "still", "gradient"}
 ONLY_ROUNDING = "no gradient but rounding"
 NEVER_YIELDED = "in problem.start, but never yielded"
 NO_RESPONSE = (
@@ -86,7 +86,8 @@ def budget_of(measurement: Measurement, allowed: Apart, more_at_rest: Array | fl
 def either(one: Budget, other: Budget, from_row: int = 0) -> Budget:
     """What either allows, though the second counts only from some step on."""
     counts = np.arange(len(one))[:, None] >= from_row
-    wider = {k: np.maximum(one.tables[k], np.where(counts, other.tables[k], 0)) for k in ALLOWANCES}
+    both = ALLOWANCES & one.tables.keys()
+    wider = {k: np.maximum(one.tables[k], np.where(counts, other.tables[k], 0)) for k in both}
     unjudged = one.unjudged | other.unjudged
     return Budget(one.format, one.tables | wider, unjudged, one.doubt or other.doubt)
 

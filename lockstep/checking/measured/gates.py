@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from lockstep.checking.comparison import Comparison
 from lockstep.checking.measured import lengths
@@ -21,9 +22,15 @@ from lockstep.checking.precision import computed_in
 from lockstep.recording.formats import FLOAT32, FLOAT64, Format
 from lockstep.recording.pins import Pins
 from lockstep.recording.values import Recording
-from lockstep.results import Divergence, Finding, Gate, Inconclusive, Mismatch
+from lockstep.results import Divergence, Finding, Gate, Inconclusive, Mismatch, Outcome, Verdict
 from lockstep.running.subjects import Subject
 
+OUTCOMES: dict[Verdict, Outcome] = {
+    "match": "passed",
+    "mismatch": "failed",
+    "inconclusive": "inconclusive",
+    "error": "inconclusive",
+}
 PARALLEL = 1e-4  # the sine between two gradients that are the same but for a factor
 BOTH_IN_FLOAT64 = "both sides compute in float64 as they are written"
 
@@ -64,9 +71,7 @@ def examine(
             return Gated(
                 Examination(reference, run, None, doubt, reference.plain), reference, run, {}
             )
-    gated = Gated(
-        deciding, reference, run, gates, Narrowing.find(reference.plain, run, format, dtype)
-    )
+    gated = Gated(deciding, reference, run, gates, Narrowing.find(reference, run, format, dtype))
     return _in_view_of_formats(gated, format)
 
 
@@ -96,9 +101,8 @@ def _as_written(
     same_gradients, judges_loss = None, True
     if wide and wide.comparison:
         steps, judges_loss = _steps_passed(wide), wide.comparison.judges_loss
-        same_gradients = ~(lengths.gradient_turns(wide.base, wide.port, steps) > PARALLEL).any(
-            axis=0
-        )
+        turns = lengths.gradient_turns(wide.base, wide.port, steps)
+        same_gradients = np.nan_to_num(turns).max(axis=0) < PARALLEL
         run = replace(run.until(steps), extra_steps=0, error=None, odd_step=None)
         reference = replace(reference, plain=reference.plain.until(steps))
     has_own_error = wide is not None and computed_in(reference.plain).bits == format.bits
@@ -147,16 +151,24 @@ def _in_turn(
 
 def _gate(examination: Examination) -> Gate:
     finding, comparison = examination.finding, examination.comparison
-    assert comparison is not None
-    from_start = Power.of([comparison]).from_each_step[:1]
-    seen = from_start[~np.isnan(from_start)] if finding.verdict != "mismatch" else np.empty(0)
-    return Gate(
-        {"match": "passed", "mismatch": "failed"}.get(finding.verdict, "inconclusive"),
-        finding.agree_through_step,
-        float(seen.max()) if seen.size else None,
-        seen.size,
-        finding.tolerance_used,
+    gate = Gate(OUTCOMES[finding.verdict], finding.agree_through_step, finding.tolerance_used)
+    if comparison is None or not len(comparison) or finding.verdict == "mismatch":
+        return gate
+    learning = [
+        tensor.kind == "parameter" and moves.any()
+        for tensor, moves in zip(comparison.tensors, comparison.step.movement.T[1:], strict=True)
+    ]
+    in_updates = Power.of([comparison]).least.min(axis=0)[learning]
+    turns = comparison.gradients.budget.min(axis=0)[1:][learning] if comparison.gradients else []
+    return replace(
+        gate, update_power=_median_power(in_updates), gradient_power=_median_power(turns)
     )
+
+
+def _median_power(powers: ArrayLike) -> float | None:
+    """None if the median tensor could be wrong by as much as its whole size."""
+    median = np.median(np.asarray(powers, float)) if np.size(powers) else np.inf
+    return float(median) if median < 1 else None
 
 
 def _in_view_of_formats(gated: Gated, format: Format) -> Gated:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from lockstep.checking.power import recent_most
 from lockstep.recording.sketch import sketch
@@ -14,6 +15,7 @@ from lockstep.recording.values import Recording
 from lockstep_spec import MOMENTUM, Array
 
 BLOCK_VALUES = 1 << 20  # read at a time, so that memory does not grow with the steps
+LEAST_AHEAD, ROWS_AHEAD = 3, 5  # so that a median passes over one or two odd steps
 MOST_DECAY = 0.01  # of a tensor in one step: a rate of 0.1, times a strength of 0.1
 
 
@@ -115,6 +117,14 @@ def gradient_turns(base: Recording, other: Recording, steps: int) -> Array:
             across = own - (own * true).sum(axis=1, keepdims=True) * true
             table[rows, column] = np.linalg.norm(across, axis=1)
     return table
+
+
+def median_ahead(table: Array) -> Array:
+    """Over each row and the next few, or over the last few. NaN in too short a table."""
+    if len(table) < LEAST_AHEAD:
+        return np.full_like(table, np.nan)
+    windows = sliding_window_view(table, min(ROWS_AHEAD, len(table)), axis=0)
+    return np.median(windows, axis=-1)[np.minimum(np.arange(len(table)), len(windows) - 1)]
 
 
 def _left_over(values: Array, *directions: Array) -> float:

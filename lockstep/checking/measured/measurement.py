@@ -86,13 +86,22 @@ class Measurement:
         return np.quantile(updates, 0.5, axis=1, keepdims=True, method="lower") * roots
 
     def nudge(self, bits: int, direction: int = 0) -> Nudge:
-        return Nudge(2 * self.format.unit, bits, direction)
+        """A last bit of a narrow format would be a large value in place of a zero."""
+        moves_zeros = self.format.bits >= FLOAT32.bits
+        return Nudge(2 * self.format.unit, bits, direction, moves_zeros)
 
     def response(self, bits: int, direction: int, steps: int | None = None) -> Response:
         steps = len(self.sizes) if steps is None else steps
         runs = [self.run(self.nudge(sign * bits, direction), steps) for sign in (1, -1)]
         each = [lengths.apart(self.base, run, steps=steps) for run in runs]
         return Response(Apart(*np.min(each, axis=0)), lengths.apart(self.base, *runs, steps=steps))
+
+    def widened_run(self) -> Recording:
+        """The base again, in float64."""
+        subject = self.reference.subject.widened()
+        assert subject
+        wide = replace(self, reference=replace(self.reference, subject=subject))
+        return wide.run(steps=len(self.sizes), updates=True)
 
     def run(
         self, nudge: Nudge | None = None, steps: int | None = None, updates: bool = False

@@ -3,9 +3,10 @@
 from dataclasses import dataclass, replace
 
 from lockstep.checking import causes
-from lockstep.checking.measured import lengths
-from lockstep.checking.precision import computed_in, held_in
+from lockstep.checking.measured.reference import Reference
+from lockstep.checking.precision import computed_in, formats_held
 from lockstep.recording.formats import DTYPES, FLOAT32, FLOAT64, Format
+from lockstep.recording.parts import whole_name
 from lockstep.recording.values import Recording
 from lockstep.results import Diagnosis
 
@@ -26,14 +27,14 @@ class Narrowing:
 
     format: Format
     quantity: str
-    """The first parameter that is held in it, or `loss` if only the arithmetic uses it."""
+    """The first tensor that is held in it, or `loss` if only the arithmetic uses it."""
     is_allowed: bool
     is_certain: bool
-    """Whether it is wrong whatever the steps show. A cast on the side may leave them as they are."""
+    """Whether it is wrong whatever the steps show. A stray cast may leave them as they are."""
 
     @classmethod
     def find(
-        cls, reference: Recording, port: Recording, judged: Format, dtype: str | None
+        cls, reference: Reference, port: Recording, judged: Format, dtype: str | None
     ) -> "Narrowing | None":
         if not len(port):
             return None
@@ -47,7 +48,7 @@ class Narrowing:
 
     @property
     def diagnosis(self) -> Diagnosis:
-        where = "in the arithmetic" if self.quantity == "loss" else "for the parameters"
+        where = "in the arithmetic" if self.quantity == "loss" else f"for {self.quantity}"
         found = causes.diagnosis("lower-precision", f"{self.format.name}, {where}", None, True)
         if self.is_allowed:
             return found
@@ -56,16 +57,14 @@ class Narrowing:
 
 
 def _held_narrower(
-    reference: Recording, port: Recording, widest: Format
+    reference: Reference, port: Recording, widest: Format
 ) -> tuple[str, Format] | None:
-    """The first parameter that learns in a narrower format than the reference's, with that."""
-    moves = lengths.moves(reference, {}).whole[:, 1:].sum(axis=0) > 0
-    in_all = held_in([reference]), held_in([port])  # a copy's type may hide it
-    for true, own, learns in zip(reference.tensors, port.tensors, moves, strict=True):
-        wanted, found = (
-            min(tensor.format, common, widest, key=lambda format: format.bits)
-            for tensor, common in zip((true, own), in_all, strict=True)
-        )
-        if learns and true.kind == "parameter" and found.bits < wanted.bits:
-            return true.name, found
+    """The first tensor that changes in a narrower format than the reference's, with that."""
+    plain, moving = reference.plain, reference.moving
+    formats = (formats_held(run, reference.start) for run in (plain, port))
+    for name, true, own in zip(plain.shapes, *formats, strict=True):
+        if whole_name(name) in moving and own.bits < min(
+            true.bits, widest.bits, reference.format.bits
+        ):
+            return name, own
     return None

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from lockstep.checking.measured.accuracy import yardstick_for
+from lockstep.checking.measured.accuracy import yardsticks_for
 from lockstep.checking.measured.logic import EXACT, INEXACT
 from lockstep.checking.measured.measurement import Measurement
 from lockstep.checking.measured.pairing.choice import SURVEY
@@ -76,15 +76,14 @@ def as_reference(script: Subject, plain: Recording, steps: int, first: Recording
 
 def budgets_to_store(reference: Reference, values: Pins, can_widen: bool) -> dict[str, Budget]:
     """For a port that runs freely or is pinned to these values, in any format that it may have."""
-    own = computed_in(reference.plain)
-    if reference.is_widened:
-        yardsticks = [EXACT, INEXACT]
-    else:
+    own, yardsticks = computed_in(reference.plain), {EXACT, INEXACT}
+    if not reference.is_widened:
         narrower = [format for format in DTYPES.values() if format.bits < own.bits]
-        yardsticks = [yardstick_for(format, has_own_error=False) for format in (own, *narrower)]
-        yardsticks += {yardstick_for(own, has_own_error=can_widen)} - set(yardsticks)
+        options = [(own, can_widen), *((format, False) for format in (own, *narrower))]
+        yardsticks = {yardstick for option in options for yardstick in yardsticks_for(*option)}
     ways = (
         Measurement.along(reference, pins, len(reference.plain))
         for pins in (None, pins_in(values, reference))
     )
-    return {y.key(way.pins is not None): y.applied(way) for way in ways for y in yardsticks}
+    wanted = {own.key(way.pins is not None): (own, way) for way in ways for own in yardsticks}
+    return {key: own.applied(way) for key, (own, way) in sorted(wanted.items())}

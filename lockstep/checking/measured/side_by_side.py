@@ -32,7 +32,7 @@ class Yardstick:
     format: Format
 
     def key(self, pinned: bool) -> str:
-        return f"{'pinned' if pinned else 'free'}/{self.name}/{self.format.name}"
+        return f"{'pinned' if pinned else 'free'}/{self.name}/{self.format.bits} bits"
 
     def applied(self, measurement: Measurement) -> Budget:
         return self.measure(replace(measurement, format=self.format))
@@ -75,7 +75,7 @@ class SideBySide:
         columns = [0, *(1 + names.index(name) for name in self.reference.plain.shapes)]
         budget = stored.budgets[yardstick.key(self.pinned)].of(self.measurement.steps, columns)
         is_whole = len(budget) == self.measurement.steps  # so any doubt was about a later step
-        return replace(budget, doubt="") if is_whole else budget
+        return replace(budget, format=yardstick.format, doubt="" if is_whole else budget.doubt)
 
     def compared(self, budget: Budget) -> Comparison:
         return compare(budget, self.base, self.port, self.expected_steps)

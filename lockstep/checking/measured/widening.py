@@ -14,8 +14,8 @@ from lockstep.checking.measured.logic import compare_logic
 from lockstep.checking.measured.measurement import Measurement
 from lockstep.checking.measured.reference import WHOLE_STEPS, Reference
 from lockstep.checking.measured.side_by_side import SideBySide, port_run
-from lockstep.checking.precision import SAMPLE, computed_in
-from lockstep.recording.formats import FLOAT32, FLOAT64, narrowest
+from lockstep.checking.precision import computed_in, formats_held
+from lockstep.recording.formats import FLOAT32, FLOAT64
 from lockstep.recording.parts import whole_name
 from lockstep.recording.plan import Plan
 from lockstep.recording.steering import Steering
@@ -111,17 +111,9 @@ def _require_same_run(
         raise NotWidenedError(f"the {side} fails in float64: {_gist(run.error)}")
     if (len(run), run.extra_steps) != (len(as_written), as_written.extra_steps):
         raise NotWidenedError(f"the {side} takes other steps in float64")
-    for place, tensor in enumerate(run.tensors):
-        values = [start.get(tensor.name), *(step[place] for step in run.head)]
-        if tensor.kind == "parameter" and (tensor.format != FLOAT64 or _is_rounded(values)):
-            raise NotWidenedError(f"the {side} keeps {tensor.name} in a narrower format")
-
-
-def _is_rounded(values: list[Array | None]) -> bool:
-    """Whether a tensor's first change, which no pin has a part in, ends on float32 values."""
-    known = [own.reshape(-1) for own in values if own is not None]
-    changed = (after[after != known[0]][:SAMPLE] for after in known[1:])
-    return narrowest(next((own for own in changed if own.size), np.empty(0))) != FLOAT64
+    for tensor, format in zip(run.tensors, formats_held(run, start), strict=True):
+        if tensor.kind == "parameter" and format != FLOAT64:
+            raise NotWidenedError(f"the {side} keeps {tensor.name} in {format.name}")
 
 
 def _gist(error: str) -> str:
@@ -145,10 +137,11 @@ def _is_artefact(wide: Examination, reference: Recording, port: Recording) -> bo
         return lengths.apart(one, other, steps=row + 1).step[row]
 
     wrong, widened_apart = comparison.shares[row] > 1, comparison.step.distance[row]
-    units = [computed_in(port).unit, *(tensor.format.unit for tensor in port.tensors)]
-    units = np.maximum(
-        units, [computed_in(reference).unit, *(t.format.unit for t in reference.tensors)]
+    coarsest = (
+        [computed_in(run).unit, *(tensor.format.unit for tensor in run.tensors)]
+        for run in (reference, port)
     )
+    units = np.maximum(*coarsest)
     sizes = lengths.sizes(wide.base.until(row + 1))[row]
     less, more = np.sort([apart(wide.base, reference), apart(wide.port, port)], axis=0)
     is_ours = (apart(reference, port) < widened_apart / 2) & (

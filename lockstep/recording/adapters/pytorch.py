@@ -184,8 +184,8 @@ class Adapter:
         self, original: Call, scaler: Any, optimizer: Any, *more: Any, **named: Any
     ) -> Any:
         """An update that an overflow cancels still uses up its batch, so it counts as a step."""
-        result = original(scaler, optimizer, *more, **named)
-        if not self._stepped:
+        steps, result = self._watch.steps, original(scaler, optimizer, *more, **named)
+        if not self._stepped and self._watch.steps == steps:
             self._stepped[optimizer] = []
             self._wait_for_forward()
         return result
