@@ -11,6 +11,7 @@ import pytest
 from hypothesis import settings
 
 import lockstep
+import lockstep.reporting  # so that a result prints as it does for a user
 from lockstep.checking.logistic.examination import judge_port
 from lockstep.checking.measured.generators import judge_model
 from lockstep.checking.measured.trials import as_reference
@@ -74,12 +75,12 @@ def checked():
     with launching({}, {}, timeout=120) as launch:
         sides = launch.port("port"), launch.port("reference")
 
-        def check(port, reference, problem, recipe):
+        def check(port, reference, problem, recipe, dtype=None):
             own, known = (
                 replace(s, target=describe(f))
                 for s, f in zip(sides, (port, reference), strict=True)
             )
-            return judge_model(own, as_reference(Generator(known, problem, recipe), None), None)[0]
+            return judge_model(own, as_reference(Generator(known, problem, recipe), None), dtype)[0]
 
         yield check
 

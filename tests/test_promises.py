@@ -13,6 +13,7 @@ import lockstep
 from impl_numpy.optimizer import OPTIMIZERS
 from lockstep import Problem, Recipe
 from lockstep.checking.measured import side_by_side
+from lockstep.recording.trees import with_arrays
 
 
 @dataclass(frozen=True)
@@ -197,14 +198,23 @@ def test_every_tensor_is_accounted_for(checked):
         "running_var": ("buffer", "right", True, None),
         "batches": ("counter", "right", False, None),
         "frozen": ("parameter", "right", False, 1),
-        "shift": ("parameter", "unjudged", False, None),
+        "shift": ("parameter", "right", False, 1),
         "never_yielded": ("parameter", "unjudged", False, None),
     }
     said = str(result)
-    assert f"4 of 6 judged. The weakest is {result.tensors[0].name}." in said
-    assert "not judged: shift (no gradient but rounding)" in said
+    assert f"5 of 6 judged. The weakest is {result.tensors[0].name}." in said
     assert "not judged: never_yielded (in problem.start, but never yielded)" in said
     assert result.to_json()["tensors"][0]["power"] == result.to_json()["power"] == result.power
+
+
+def test_as_written_a_tensor_that_holds_only_rounding_is_named(checked):
+    def in_float32(problem, recipe, backwards=False):
+        narrow = with_arrays(problem, lambda values: values.astype("float32"))
+        return normalised(narrow, recipe, backwards=backwards)
+
+    result = checked(partial(in_float32, backwards=True), in_float32, *normalised_setup())
+    assert (result.verdict, result.gates["logic"].outcome) == ("match", "not run")
+    assert "not judged: shift (no gradient but rounding)" in str(result)
 
 
 @pytest.mark.parametrize(
@@ -232,7 +242,7 @@ def test_a_counter_or_a_statistic_vouches_for_no_weight(checked):
 
 def test_a_fault_within_each_steps_rounding_adds_up(checked):
     def creeping(problem, recipe, by):
-        weights = problem.start["weights"].copy()
+        weights = problem.start["weights"].astype("float32")  # so that it is not widened
         for step in range(200):
             weights += np.float32(1e-3 * (-1) ** step + by)
             yield 1.0, {"weights": weights}

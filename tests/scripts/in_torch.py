@@ -7,17 +7,21 @@ import torch
 from job import BATCHES, HIDDEN, MOMENTUM, OUT, RATE, WAYS
 from torch import nn
 
+DTYPE = torch.bfloat16 if "bfloat16" in WAYS else torch.float32
+
 
 class Tanh(nn.Module):
     def forward(self, x):
         is_wrong = "fault-if-compiled" in WAYS and torch.compiler.is_compiling()
-        return (x * 1.01 if is_wrong else x).tanh()
+        x = (x * 1.01 if is_wrong else x).tanh()
+        return nn.functional.dropout(x, 0.2, self.training) if "dropout" in WAYS else x
 
 
 def build():
     model = nn.Sequential(nn.Linear(5, 8), nn.LayerNorm(8), Tanh(), nn.Linear(8, 1))
     for layer, weights in (model[0], HIDDEN), (model[3], OUT):
         layer.weight.data, layer.bias.data = torch.tensor(weights.T), torch.zeros(weights.shape[1])
+    model.to(DTYPE)
     groups = [model[0], model[1:]] if "two-optimizers" in WAYS else [model]
     return model, [torch.optim.SGD(own.parameters(), RATE, MOMENTUM) for own in groups]
 
@@ -35,7 +39,8 @@ if "compiled" in WAYS:
 
 
 def go_back(x, y, parts):
-    loss = nn.functional.mse_loss(model(x), y)
+    with torch.autocast("cpu", enabled="autocast" in WAYS):
+        loss = nn.functional.mse_loss(model(x.to(DTYPE)).float(), y)
     scaler.scale(loss if "divides-gradients" in WAYS else loss / parts).backward()
 
 
@@ -64,7 +69,7 @@ for step, batch in enumerate(BATCHES[: 4 if "ends-early" in WAYS else None], sta
             zip(average.parameters(), model.parameters(), strict=True) if average else ()
         ):
             own.lerp_(current, 0.2 if "faster-average" in WAYS and step == 6 else 0.1)
-        model(torch.tensor(batch[0]))
+        model(torch.tensor(batch[0], dtype=DTYPE))
     if "resumes" in WAYS and step == 3:
         with Path("checkpoint.new").open("wb") as file:
             torch.save([model.state_dict(), optimizers[0].state_dict(), average], file)

@@ -89,7 +89,10 @@ def _with_storage(runs: SideBySide, budget: Budget) -> Budget:
 def _shortfall(runs: SideBySide, budget: Budget) -> Gap:
     """How much less far the port has gone. Narrow weights lose an update below their last bit."""
     true, error = (np.cumsum(budget.tables[name], axis=0) for name in ("movement", "error"))
-    own = np.cumsum(lengths.moves(runs.port.until(len(budget)), runs.reference.start).whole, axis=0)
+    port, start = runs.port.until(len(budget)), runs.reference.start
+    formats = zip(port.shapes, formats_held(port, start), strict=True)
+    as_held = {name: format.round(start[name]) for name, format in formats if name in start}
+    own = np.cumsum(lengths.moves(port, as_held).whole, axis=0)
     return Gap(np.maximum(true - own, 0), LOST_SHARE * true + error, 0 * true)
 
 

@@ -68,11 +68,12 @@ def _other_loss(suspect: Suspect) -> Iterator[Diagnosis]:
     if steps >= LEAST_VALUES and (np.abs(own[:-1] - true[1:]) <= budgets[1:]).all():
         yield diagnosis("loss-after-update")
     ratio = own[0] / true[0]
+    is_plain = steps >= LEAST_VALUES and budgets[0] < CLEARLY_BETTER * abs(own[0] - true[0])
     summed = rows * np.rint(ratio / rows)
     if summed > 1 and abs(own[0] / summed - true[0]) <= budgets[0]:
         yield diagnosis("sum-not-mean", f"the loss is {summed:g} times the reference's", summed)
     # The ratio has the first step's rounding in it, beside each step's own.
-    elif steps >= LEAST_VALUES and (np.abs(own / ratio - true) <= budgets + budgets[0]).all():
+    elif is_plain and (np.abs(own / ratio - true) <= budgets + budgets[0]).all():
         yield diagnosis("loss-scale", f"by {ratio:.6g}", ratio)
 
 

@@ -141,7 +141,7 @@ def _is_artefact(wide: Examination, reference: Recording, port: Recording) -> bo
         [computed_in(run).unit, *(tensor.format.unit for tensor in run.tensors)]
         for run in (reference, port)
     )
-    units = np.maximum(*coarsest)
+    units = np.max(list(coarsest), axis=0)
     sizes = lengths.sizes(wide.base.until(row + 1))[row]
     less, more = np.sort([apart(wide.base, reference), apart(wide.port, port)], axis=0)
     is_ours = (apart(reference, port) < widened_apart / 2) & (

@@ -4,6 +4,7 @@ Flax's dropout draws its mask as hand-written code would.
 """
 
 import inspect
+import math
 from functools import partial
 from typing import Any
 
@@ -31,8 +32,8 @@ def install(control: Control) -> None:
                 _as_written(original, given) if control.conditions.widened else original(**given)
             )
         if note := ledger.listener(name):
-            key = jax.random.key_data(given["key"])
-            jax.debug.callback(lambda own: note([*own.flat, *result.shape], result.size), key)
+            key, shape = jax.random.key_data(given["key"]), result.shape
+            jax.debug.callback(lambda own: note([*np.ravel(own), *shape], math.prod(shape)), key)
         return result
 
     def note_seed(key: Any) -> None:

@@ -10,6 +10,7 @@ from weakref import WeakKeyDictionary
 import keras
 import numpy as np
 import tensorflow as tf
+from tensorflow.python.ops.resource_variable_ops import ResourceVariable
 
 from lockstep.recording.adapters.keras_models import Variables
 from lockstep.recording.patching import Call, Depth
@@ -28,8 +29,9 @@ _TALLIES: list[Any] = []  # a function that was traced with one may outlive the 
 
 
 def tally(shape: Any = (), dtype: Any = "float64") -> Any:
+    """It is made past `tf.Variable`, which a function may call in its first trace only."""
     with tf.init_scope():
-        _TALLIES.append(tf.Variable(np.zeros(shape), trainable=False, dtype=dtype))
+        _TALLIES.append(ResourceVariable(np.zeros(shape), trainable=False, dtype=dtype))
     return _TALLIES[-1]
 
 

@@ -57,14 +57,15 @@ def install(control: Control) -> None:
         if not (note := ledger.listener(name)):
             return result
         size = int(np.prod([length or 1 for length in _shape(None, result)]))
-        if tf.executing_eagerly():
-            note(result.numpy().astype("float32") if result.dtype.is_numeric else size, size)
-        elif _is_in_a_data_set():  # it runs ahead of the steps, so only its seeds can tell
+        if _is_in_a_data_set():  # it runs ahead of the steps, so only its seeds can tell
             note(_digest(given.get("seed"), latest_seed[0]), size)
+        elif not result.dtype.is_numeric:
+            note(size, size)
+        elif tf.executing_eagerly():
+            note(np.float32(_weighted_sum(result)), size)
         else:
-            latest = tally()
-            latest.assign(tf.reduce_sum(tf.cast(result, "float64")))
-            control.after_each_step(lambda: note(np.float32(latest), size))
+            (latest := tally()).assign(_weighted_sum(result))
+            control.after_each_step(lambda: latest.numpy() and note(np.float32(latest), size))
         return result
 
     def shuffle(original: Call, *arguments: Any, **named: Any) -> Any:
@@ -85,6 +86,12 @@ def install(control: Control) -> None:
     control.wrap(keras.random.SeedGenerator, "next", next_seed)
     for name in DRAWS:
         control.wrap(tf.random, name, partial(draw, name))
+
+
+def _weighted_sum(values: Any) -> Any:
+    """One number that tells draws apart, and two orders of the same values too."""
+    flat = tf.reshape(tf.cast(values, tf.float64), [-1])
+    return tf.reduce_sum(flat * tf.cast(tf.range(1, tf.size(flat) + 1), tf.float64))
 
 
 def _by_name(function: Call, arguments: Any, named: Any) -> dict[str, Any]:

@@ -34,7 +34,7 @@ class Caller:
     @classmethod
     def find(cls) -> "Caller":
         frame = next(own for own in _frames() if not PLUMBING.match(_module(own)))
-        file, first = frame.f_code.co_filename, frame.f_lineno
+        file, first = _file(frame), frame.f_lineno
         lines = [linecache.getline(file, first + more) for more in range(LINES_OF_A_MASK)]
         owner = type(frame.f_locals.get("self")).__name__
         arrays = (own for own in frame.f_locals.values() if hasattr(type(own), "ndim"))
@@ -59,7 +59,7 @@ def call_of(function: str) -> str:
         return function
     if TRANSLATED in frame.f_code.co_filename:
         return f"{function} in {frame.f_code.co_name.removeprefix('tf__')}"
-    return f"{function} at {Path(frame.f_code.co_filename).name}:{frame.f_lineno}"
+    return f"{function} at {Path(_file(frame)).name}:{frame.f_lineno}"
 
 
 def is_setting_up() -> bool:
@@ -85,6 +85,12 @@ def _frames() -> Iterator[FrameType]:
     while frame := frame and frame.f_back:
         if not OURS.match(_module(frame)):
             yield frame
+
+
+def _file(frame: FrameType) -> str:
+    """The code of a function that was sent from another process has lost its file's name."""
+    name = frame.f_code.co_filename
+    return frame.f_globals.get("__file__", name) if name.startswith("<") else name
 
 
 def _module(frame: FrameType) -> str:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from importlib import import_module
 
-from lockstep.recording.arithmetic import host_draws
+from lockstep.recording.arithmetic import host_draws, host_widening
 from lockstep.recording.arithmetic.ledger import Ledger
 from lockstep.recording.formats import DTYPES
 from lockstep.recording.patching import Patches, when_imported
@@ -33,6 +33,8 @@ class Control(Patches):
         with self:
             if self.ledger.is_wanted:
                 host_draws.install(self, self.ledger)
+            if self.conditions.widened:
+                host_widening.install(self)
             for name, modules in FRAMEWORKS.items():
                 self.callback(when_imported(modules, partial(self._install, name)))
             yield

@@ -1,0 +1,229 @@
+"""Dropout's masks decide no verdict, and hide no fault. Other randomness is named."""
+
+import json
+from functools import partial
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import lockstep
+from lockstep.recording.generators import record_generator
+from lockstep.recording.plan import Plan
+from lockstep.recording.recorder import Recorder
+from tests.small_model import in_jax, in_keras, in_torch, set_up
+
+dropping = partial(in_torch, dropout=0.2)
+
+
+@pytest.mark.parametrize("train", [in_torch, in_keras, in_jax])
+@pytest.mark.parametrize("rate", [0.0, 0.21])
+def test_another_rate_or_none_is_named(checked, train, rate):
+    result = checked(partial(train, dropout=rate), dropping, *set_up())
+    assert (result.first_divergence.step, result.causes) == (1, ["dropout-rate"])
+    assert "the reference has 0.2 in dropout at small_model.py:" in result.diagnoses[0].detail
+
+
+def dropout_by_comparing(hidden, scale=1 / 0.8):
+    import torch
+
+    return hidden * (torch.rand_like(hidden) > 0.2) * scale
+
+
+def dropout_by_bernoulli(hidden):
+    import torch
+
+    keep = torch.empty_like(hidden).bernoulli_(0.8)
+    return hidden * keep / 0.8
+
+
+def dropout_by_marking(hidden):
+    import torch
+
+    return hidden.masked_fill(torch.rand(hidden.shape) < 0.2, 0) / 0.8
+
+
+def drop_path(hidden):
+    import torch
+
+    chance = 0.8 + torch.rand(len(hidden), 1)
+    return hidden / 0.8 * chance.floor()
+
+
+def keras_stochastic_depth(hidden):
+    import keras
+
+    chance = 0.8 + keras.random.uniform((keras.ops.shape(hidden)[0], 1), seed=1)
+    return hidden / 0.8 * keras.ops.floor(chance)
+
+
+@pytest.mark.parametrize("layer", [dropout_by_comparing, dropout_by_bernoulli, dropout_by_marking])
+def test_dropout_by_hand_is_like_the_librarys(checked, layer):
+    result = checked(partial(in_torch, layer=layer), dropping, *set_up())
+    assert result.verdict == "match", str(result)
+
+
+@pytest.mark.parametrize(
+    "port",
+    [
+        partial(in_torch, layer=drop_path, parts=2),
+        partial(in_keras, layer=keras_stochastic_depth),
+        partial(in_jax, dropout=0.2, shared=(1,)),
+    ],
+    ids=["torch", "keras", "jax"],
+)
+def test_stochastic_depth_matches_its_own_kind_only(checked, port):
+    result = checked(port, partial(in_torch, layer=drop_path), *set_up())
+    assert result.verdict == "match", str(result)
+    other = checked(port, dropping, *set_up())
+    assert (other.verdict, "the port shares one draw" in other.message) == ("mismatch", True)
+
+
+def test_a_missing_scale_is_caught(checked):
+    port = partial(in_torch, layer=partial(dropout_by_comparing, scale=1))
+    result = checked(port, dropping, *set_up())
+    assert (result.first_divergence.step, result.causes) == (1, [])
+    unscaled_against_none = checked(port, in_torch, *set_up())
+    assert unscaled_against_none.causes == ["dropout-rate"]
+
+
+def reseed(tensors):
+    import torch
+
+    torch.manual_seed(1)
+
+
+def keras_dropout_with_a_number(hidden):
+    import keras
+
+    return keras.random.dropout(hidden, 0.2, seed=7)
+
+
+@pytest.mark.parametrize(
+    "port",
+    [
+        partial(dropping, after_step=reseed),
+        partial(in_keras, layer=keras_dropout_with_a_number),
+        partial(in_jax, dropout=0.2, same_key=True),
+    ],
+    ids=["torch", "keras", "jax"],
+)
+def test_the_same_mask_at_every_step_is_caught(checked, port):
+    result = checked(port, dropping, *set_up())
+    assert (result.first_divergence.step, "the same seed" in result.message) == (2, True)
+
+
+def test_dropout_in_another_place_gets_no_match(checked):
+    def on_a_half(hidden):
+        import torch
+
+        first, second = hidden.chunk(2, dim=1)
+        return torch.cat([torch.nn.functional.dropout(first, 0.2), second / 0.8], dim=1)
+
+    result = checked(partial(in_torch, layer=on_a_half), dropping, *set_up())
+    assert (result.verdict, "masks 1,536 values and the port 768" in result.message) == (
+        "inconclusive",
+        True,
+    )
+
+
+def noise_from_torch(hidden):
+    import torch
+
+    return hidden + 0.1 * torch.randn_like(hidden)
+
+
+def noise_from_keras(hidden):
+    import tensorflow as tf
+
+    return hidden + 0.1 * tf.random.normal(tf.shape(hidden))
+
+
+def noise_from_jax(hidden):
+    import jax
+
+    return hidden + 0.1 * jax.random.normal(jax.random.key(0), hidden.shape)
+
+
+noisy = partial(in_torch, layer=noise_from_torch)
+
+
+@pytest.mark.parametrize(
+    ("port", "call"),
+    [
+        (partial(noisy, parts=2), "torch.randn_like at test_randomness.py:"),
+        (partial(in_keras, layer=noise_from_keras), "tf.random.normal"),
+        (partial(in_jax, layer=noise_from_jax), "jax.random.normal at test_randomness.py:"),
+    ],
+    ids=["torch", "keras", "jax"],
+)
+def test_other_draws_are_named_and_equal_ones_match(checked, port, call):
+    apart = checked(port, noisy, *set_up())
+    assert (apart.verdict, f"the port draws from {call}" in apart.message) == ("inconclusive", True)
+    same = checked(port, port, *set_up())
+    assert (same.verdict, same.gates["logic"].outcome) == ("match", "passed"), same
+
+
+def test_noise_on_one_side_is_a_mismatch_and_equal_noise_hides_no_fault(checked):
+    alone = checked(noisy, in_torch, *set_up())
+    assert (alone.verdict, "Only the port draws from" in alone.message) == ("mismatch", True)
+    assert checked(partial(noisy, faster=1.001), noisy, *set_up()).causes == ["learning-rate"]
+
+
+def test_a_reference_that_is_not_seeded_names_its_call(checked):
+    def unseeded(hidden):
+        import torch
+
+        return hidden + torch.tensor(np.random.default_rng().normal(size=hidden.shape)).float()
+
+    train = partial(in_torch, layer=unseeded)
+    result = checked(train, train, *set_up())
+    assert result.verdict == "inconclusive"
+    assert "numpy.random.Generator.normal at test_randomness.py:" in result.message
+
+
+@pytest.mark.parametrize("kind", ["attention", "recurrent"])
+def test_dropout_inside_a_fused_layer_keeps_its_scale(kind):
+    import torch
+
+    def train(problem, recipe):
+        torch.manual_seed(0)
+        x = torch.linspace(-1, 1, 24).reshape(3, 2, 4)
+        if kind == "attention":
+            layer = torch.nn.MultiheadAttention(4, 2, dropout=0.5, bias=False)
+            found, expected = layer(x, x, x)[0], 2 * layer.eval()(x, x, x)[0]
+        else:
+            layer, first, second = (
+                torch.nn.GRU(4, 4, 2, dropout=0.5),
+                *(torch.nn.GRU(4, 4) for _ in "12"),
+            )
+            for number, own in enumerate((first, second)):
+                weights = {
+                    k[:-1] + "0": v for k, v in layer.state_dict().items() if k[-1] == str(number)
+                }
+                own.load_state_dict(weights)
+            found, expected = layer(x)[0], second(2 * first(x)[0])[0]
+        differences.append(float((found - expected).detach().abs().max()))
+        yield 0.0, {"x": x}
+
+    differences = []
+    run = record_generator(train, *set_up(), Recorder(Plan(1, updates=True), lambda rows: None))
+    assert (differences[0] < 1e-6, [mask.rate for mask in run.masks]) == (True, [0.5])
+
+
+def test_a_saved_run_is_judged_with_the_dropout_that_it_had(tmp_path):
+    known = SimpleNamespace(train=dropping, setup=set_up)
+    lockstep.check(dropping, reference=known, save=tmp_path)
+    trace, beside = tmp_path / "port.csv", tmp_path / "port.json"
+    result = lockstep.check(trace, reference=known)
+    assert (result.verdict, result.gates["logic"].reason) == ("match", "the port is a saved run")
+
+    # The first format's runs drew real masks, so the reference must draw them too.
+    content = json.loads(beside.read_text())
+    later = "narrowest", "masks", "masks_repeat_at", "draws", "draws_masks"
+    beside.write_text(
+        json.dumps({k: v for k, v in content.items() if k not in later} | {"format_version": 1})
+    )
+    assert lockstep.check(trace, reference=known).verdict == "mismatch"
+    lockstep.check(trace, reference=known, save=tmp_path / "again")
+    assert lockstep.check(tmp_path / "again/reference.csv", reference=known).verdict == "match"
