@@ -37,6 +37,7 @@ def test_a_right_port_matches_in_its_loss_and_every_tensor(job_recording, port):
     result = lockstep.diff(job_recording, port)
     assert (result.verdict, result.power_through_step, result.message) == ("match", 6, ""), result
     assert [tensor.state for tensor in result.tensors] == ["right"] * 6
+    assert [gate.outcome for gate in result.gates.values()] == ["passed", "passed"]
     assert result.power < 1e-3
     first = result.runs["port"].optimizers[-1]
     assert (first["learning_rate"], first["momentum"]) == pytest.approx((0.05, 0.9))

@@ -1,5 +1,7 @@
 """What each of the two gates found, and what it could have caught."""
 
+from dataclasses import replace
+
 from lockstep.results import Gate, Result
 
 
@@ -12,6 +14,8 @@ def statements(result: Result) -> list[tuple[str, str]]:
         return [("logic", f"Not judged apart from precision: {logic.reason}. {alone}")]
     if precision.reason and logic.outcome != "failed":  # a run in float64 has only its logic
         return []
+    if result.verdict == "match":  # which states this gate's power in full
+        logic = replace(logic, update_power=None)
     as_written = f"as written, with the rounding of {result.judged_as}"
     return [
         ("logic", _said(logic, "with both sides in float64", result)),
@@ -30,8 +34,8 @@ def _said(gate: Gate, how: str, result: Result) -> str:
     agrees = "Agrees" if is_whole else f"Agrees through step {gate.through_step}"
     powers = {"gradients": gate.gradient_power, "updates": gate.update_power}
     shown = " or ".join(f"{name} wrong by {power:.1e}" for name, power in powers.items() if power)
-    if not shown:
-        return (
-            f"{agrees}, {how}. That is as large as the updates, so only a gross fault would show."
-        )
-    return f"{agrees}, {how}. In the median tensor, {shown} would have shown."
+    if shown:
+        return f"{agrees}, {how}. In the median tensor, {shown} would have shown."
+    if gate is result.gates["precision"]:
+        return f"{agrees}, {how}. That is as large as the updates, so only a gross fault shows."
+    return f"{agrees}, {how}."

@@ -32,7 +32,13 @@ if "function" in WAYS:
 
 if "fit" in WAYS:
     at_once = 4 if "several-at-once" in WAYS else 1
-    model.compile(optimizer, "mse", jit_compile="xla" in WAYS, steps_per_execution=at_once)
+    model.compile(
+        optimizer,
+        "mse",
+        metrics=["sparse_categorical_accuracy"],
+        jit_compile="xla" in WAYS,
+        steps_per_execution=at_once,
+    )
     for rows in [slice(48), slice(48, None)] if "resumes" in WAYS else [slice(None)]:
         model.fit(FEATURES[rows], LABELS[rows], ROWS // (parts or 1), shuffle=False)
         if "resumes" in WAYS:

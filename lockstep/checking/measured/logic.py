@@ -27,7 +27,7 @@ from lockstep.recording.values import Budget
 from lockstep_spec import Array
 
 SAME_LOSS = 1e-12
-"""Of its size. Right ports were seen within 1e-14, and one float32 constant moves it by 1e-10."""
+"""Of its size: far more than float64's rounding, and far less than a float32 constant does."""
 TRACES_OF_FLOAT32 = 1e-11, 1e-6
 """Values that lie this far apart, as a share of their size, may differ in such a constant."""
 NOISE_OF_AN_UPDATE = 1e-6
@@ -97,9 +97,8 @@ def _exact_steps(runs: SideBySide, exact: Budget) -> int:
     gaps = np.abs(port.losses[:steps] - base.losses[:steps])
     differs = ~(gaps <= exact.tables["total"][:, 0])
     # A layer that begins at zero hides all before it from the first loss, but not from gradients.
-    in_gradients = (
-        least < np.median(list(lengths.gradient_gaps(base, port, 0).values()) or 0) < most
-    )
+    gradient_gaps = list(lengths.gradient_gaps(base, port, row=0).values())
+    in_gradients = least < np.median(gradient_gaps or 0) < most
     is_slight = differs & (gaps < most * np.abs(base.losses[:steps]))
     if in_gradients or (is_slight.any() and _has_every_pin(runs)):
         return 0

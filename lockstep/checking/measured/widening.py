@@ -7,7 +7,7 @@ from textwrap import shorten
 
 import numpy as np
 
-from lockstep.checking.measured import lengths
+from lockstep.checking.measured.artefacts import is_artefact
 from lockstep.checking.measured.epsilons import in_view_of_epsilons
 from lockstep.checking.measured.examination import Amend, Examination, examined
 from lockstep.checking.measured.logic import compare_logic
@@ -15,7 +15,7 @@ from lockstep.checking.measured.measurement import Measurement
 from lockstep.checking.measured.reference import WHOLE_STEPS, Reference
 from lockstep.checking.measured.side_by_side import SideBySide, port_run
 from lockstep.checking.precision import computed_in, formats_held
-from lockstep.recording.formats import FLOAT32, FLOAT64
+from lockstep.recording.formats import FLOAT64
 from lockstep.recording.parts import whole_name
 from lockstep.recording.plan import Plan
 from lockstep.recording.steering import Steering
@@ -26,9 +26,7 @@ from lockstep_spec import Array, WorkerError
 
 SAME_FIRST_LOSS = 1e-3, 16
 """Widening may move the reference's first loss by this share, or by so many units of round-off."""
-MOVED_FAR_MORE = 3
-GIST_LENGTH = 160
-ALONG = 0.99  # the cosine between a tensor and an error that only scales it
+GIST_LENGTH = 160  # of an error, within a sentence
 
 
 class NotWidenedError(Exception):
@@ -58,7 +56,7 @@ def examine_widened(
             examination = examined(runs, compare_logic, amend)
         except WorkerError as error:
             raise NotWidenedError(f"the reference failed in float64: {_gist(str(error))}") from None
-    if _is_artefact(examination, reference.plain, as_written):
+    if is_artefact(examination, reference.plain, as_written):
         raise NotWidenedError(
             "widening changed one side, as a branch on the dtype or a rounded constant does"
         )
@@ -69,19 +67,22 @@ def widened_reference(reference: Reference) -> Reference:
     """It has the narrow run as its plain one, until `with_its_run`."""
     subject, start = _widened(reference.subject, "reference"), reference.start
     if isinstance(subject, LiveScript | Stored):  # it makes its own constants
-        start = {name: start[name] for name in start if whole_name(name) in subject.given_start}
-    nudged = [tensor for tensor in reference.nudged if tensor.name in map(whole_name, start)]
+        given = set(subject.given_start)
+        start = {name: values for name, values in start.items() if whole_name(name) in given}
+    started = set(map(whole_name, start))
+    nudged = [tensor for tensor in reference.nudged if tensor.name in started]
     return replace(
         reference,
         subject=subject,
         start=start,
-        nudged=in_float64(nudged),
-        pinnable=in_float64(reference.pinnable),
+        nudged=_in_float64(nudged),
+        pinnable=_in_float64(reference.pinnable),
         is_widened=True,
     )
 
 
 def with_its_run(wide: Reference, run: Recording, steps: int) -> Reference:
+    """`run` is the widened one, which must be the same training as the one as written."""
     as_written, run = wide.plain.until(steps), run.expecting(wide.plain.tensors)
     is_finite = np.isfinite(as_written.losses[0])
     if len(run) and not np.isfinite(run.table[-1]).all():  # it followed a port that diverged
@@ -94,7 +95,7 @@ def with_its_run(wide: Reference, run: Recording, steps: int) -> Reference:
     return replace(wide, plain=run)
 
 
-def in_float64(tensors: list[Quantity]) -> list[Quantity]:
+def _in_float64(tensors: list[Quantity]) -> list[Quantity]:
     return [replace(tensor, format=FLOAT64) for tensor in tensors]
 
 
@@ -122,43 +123,3 @@ def _gist(error: str) -> str:
         re.findall(r"^\S*(?:Error|Exception)\b.*", error, re.MULTILINE) or error.splitlines()[:1]
     )
     return shorten(lines[-1], GIST_LENGTH, placeholder=" …").rstrip(".")
-
-
-def _is_artefact(wide: Examination, reference: Recording, port: Recording) -> bool:
-    """Whether the sides differ only because widening has changed one of them.
-
-    They are then closer as written, and widening has moved one far more than the other.
-    """
-    comparison, row = wide.comparison, wide.finding.agree_through_step
-    if comparison is None or row >= len(comparison) or not (comparison.shares[row] > 1).any():
-        return False
-
-    def apart(one: Recording, other: Recording) -> Array:
-        return lengths.apart(one, other, steps=row + 1).step[row]
-
-    wrong, widened_apart = comparison.shares[row] > 1, comparison.step.distance[row]
-    coarsest = (
-        [computed_in(run).unit, *(tensor.format.unit for tensor in run.tensors)]
-        for run in (reference, port)
-    )
-    units = np.max(list(coarsest), axis=0)
-    sizes = lengths.sizes(wide.base.until(row + 1))[row]
-    less, more = np.sort([apart(wide.base, reference), apart(wide.port, port)], axis=0)
-    is_ours = (apart(reference, port) < widened_apart / 2) & (
-        more > MOVED_FAR_MORE * (less + units * sizes)
-    )
-    is_ours |= _is_rounded_decay(wide, row, sizes)
-    return bool(2 * is_ours[wrong].sum() > wrong.sum())
-
-
-def _is_rounded_decay(wide: Examination, row: int, sizes: Array) -> Array:
-    """Whether a tensor is only scaled, by no more than rounding 1 − rate·decay to float32 does."""
-    true, errors = wide.base.table[row], wide.port.table[row] - wide.base.table[row]
-    apart = lengths.apart(wide.base, wide.port, steps=row + 1).total[row]
-    along = np.array([abs(true[span] @ errors[span]) for span in wide.base.spans])
-    is_several = np.array([span.stop - span.start > 2 for span in wide.base.spans])
-    return (
-        is_several
-        & (along > ALONG * apart * sizes)
-        & (apart < (row + 1) * FLOAT32.unit / 2 * sizes)
-    )

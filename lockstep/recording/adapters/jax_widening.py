@@ -59,7 +59,7 @@ def _chosen_wider(choose: Call, *arguments: Any, **named: Any) -> Any:
 def _bind(original: Call, primitive: Any, /, *inputs: Any, **parameters: Any) -> Any:
     """A primitive that runs a program, such as `jit`, has that widened as it is traced."""
     if primitive.name == "bitcast_convert_type" and jax.enable_x64.value:
-        if inputs[0].dtype == np.float64:
+        if inputs[0].dtype == np.float64 and np.dtype(parameters["new_dtype"]).itemsize < 8:
             raise TypeError("The code reads the bits of its floats.")
     elif not primitive.multiple_results:
         if primitive.name != "convert_element_type":

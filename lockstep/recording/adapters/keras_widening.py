@@ -30,7 +30,7 @@ def install(control: Control) -> None:
     control.wrap(constant_op, "convert_to_eager_tensor", _eager_constant)
     control.wrap(tensor_util, "make_tensor_proto", _graph_constant)
     control.wrap(pywrap_tfe, "TFE_Py_FastPathExecute", _through_python)
-    control.wrap(tf, "bitcast", _refuse)
+    control.wrap(tf, "bitcast", _bitcast)
     control.wrap(keras.Variable, "__init__", _new_variable)
     for name in "compute_dtype", "variable_dtype":
         written = getattr(keras.DTypePolicy, name)
@@ -107,7 +107,11 @@ def _through_python(original: Call, *arguments: Any) -> Any:
     raise _FallbackException
 
 
-def _refuse(original: Call, input: Any, *more: Any, **named: Any) -> Any:
-    if getattr(input, "dtype", None) == tf.float64:
-        raise TypeError("The code reads the bits of its floats.")
-    return original(input, *more, **named)
+def _bitcast(original: Call, input: Any, type: Any, *more: Any, **named: Any) -> Any:
+    """Keras's argmax reads a float32's sign so. A float that is made of bits would be narrow."""
+    with SUSPENDED.entered():
+        if tf.as_dtype(type) in WIDER:
+            raise TypeError("The code makes floats from their bits.")
+        if getattr(input, "dtype", None) == tf.float64 and tf.as_dtype(type).size < 8:
+            input = tf.cast(input, tf.float32)
+        return original(input, type, *more, **named)

@@ -105,7 +105,7 @@ def _reads_bytes(function: Any, args: Any, kwargs: Any) -> bool:
     dtype = kwargs.get("dtype", args[-1]) if function is Tensor.view else None
     if not isinstance(dtype, torch.dtype):
         return False
-    if args[0].dtype == torch.float64 != dtype:
+    if args[0].dtype == torch.float64 and dtype.itemsize < 8 and dtype != torch.uint8:
         raise TypeError("The code reads the bits of its floats.")
     return True
 
