@@ -131,7 +131,8 @@ def test_recordings_are_compared_with_no_framework(job_recording, run, write, mo
     write("torch.py", "raise ImportError")
     monkeypatch.setenv("PYTHONPATH", ".")
     done = run("diff", job_recording, job_recording, "--json")
-    assert (done.returncode, done.json["method"], done.json["power_through_step"]) == (0, "free", 6)
+    found = done.returncode, done.json["method"], done.json["power_through_step"]
+    assert found == (0, "widened", 6)
 
 
 def test_the_first_format_still_opens(root, job_scripts):
@@ -147,6 +148,7 @@ def test_the_first_format_still_opens(root, job_scripts):
     [
         ("values.bin", lambda old: old[:-4], "values.bin is cut short"),
         ("gradients.bin", lambda old: old[::-1], "gradients.bin has changed"),
+        ("widened/values.bin", lambda old: old[:-8], "values.bin is cut short"),
         ("tables.npz", None, "tables.npz is missing"),
         ("recording.json", lambda old: old[:-40], "not a usable lockstep-recording"),
         ("recording.json", lambda old: old.replace(b'_version": 1', b'_version": 2'), "Upgrade"),
@@ -157,18 +159,22 @@ def test_a_damaged_recording(job_recording, tmp_path, file, damage, said):
     path = shutil.copytree(job_recording, tmp_path / "copy") / file
     path.write_bytes(damage(path.read_bytes())) if damage else path.unlink()
     with pytest.raises(InputError, match=said):
-        lockstep.diff(path.parent, job_recording)
+        lockstep.diff(tmp_path / "copy", job_recording)
 
 
 def test_record_replaces_a_recording_only_and_only_when_it_succeeds(job_recording, write, tmp_path):
     old = shutil.copytree(job_recording, tmp_path / "old")
-    before = {path.name: path.read_bytes() for path in old.iterdir()}
+    before = {path: path.read_bytes() for path in old.rglob("*.*")}
     large = "torch.optim.SGD([torch.zeros(10**7, requires_grad=True)]).step()"
     with pytest.raises(lockstep.LockstepError, match=r"takes 80,000\.0 GB.*fewer --steps"):
         lockstep.record(write("large.py", OPENING + large), old, steps=10**6)
-    assert {path.name: path.read_bytes() for path in old.iterdir()} == before
+    assert {path: path.read_bytes() for path in old.rglob("*.*")} == before
     with pytest.raises(InputError, match="no recording's"):
         lockstep.record("large.py", tmp_path)
+    notes = write("old/widened/notes.txt", "mine")
+    with pytest.raises(InputError, match="no recording's"):
+        lockstep.record("large.py", old)
+    notes.unlink()
     lockstep.record(write("small.py", OPENING + LOOP), old, steps=1)
     assert json.loads((old / "recording.json").read_text())["script"].endswith("small.py")
     assert sorted(path.name for path in tmp_path.iterdir()) == ["large.py", "old", "small.py"]

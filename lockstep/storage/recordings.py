@@ -116,6 +116,8 @@ def _require_replaceable(target: Path, as_typed: PathLike) -> None:
     names = {entry.name for entry in target.iterdir()} if target.exists() else set()
     if names and not (INDEX in names and names <= {INDEX, WIDENED, *FILES}):
         raise InputError(f"{as_typed} holds files that are no recording's: choose another folder.")
+    if WIDENED in names:
+        _require_replaceable(target / WIDENED, as_typed)
 
 
 def complete(draft: Path, script: str, asked_steps: int, made: Made) -> None:
