@@ -127,6 +127,69 @@ def test_dropout_in_another_place_gets_no_match(checked):
     )
 
 
+def dropping_rows(hidden, filler):
+    import torch
+
+    is_dropped = torch.rand(len(hidden), 1) < 0.2
+    return torch.where(is_dropped, filler, hidden)
+
+
+def checkpointed(hidden, keeps_state):
+    from torch.nn.functional import dropout
+    from torch.utils.checkpoint import checkpoint
+
+    return checkpoint(dropout, hidden, 0.2, use_reentrant=False, preserve_rng_state=keeps_state)
+
+
+def keras_dropout_to(hidden, filler):
+    import tensorflow as tf
+
+    kept = tf.nn.experimental.stateless_dropout(tf.ones_like(hidden), 0.2, [1, 2])
+    return tf.where(kept > 0, hidden, filler)
+
+
+def jax_dropout_to(hidden, filler):
+    import jax
+
+    key = jax.random.fold_in(jax.random.key(0), (100 * abs(hidden[0, 0])).astype(int))
+    return jax.numpy.where(jax.random.bernoulli(key, 0.8, hidden.shape), hidden, filler)
+
+
+@pytest.mark.parametrize(
+    ("train", "layer", "right", "wrong"),
+    [
+        (in_torch, dropping_rows, {"filler": 0.5}, {"filler": 0.0}),
+        (in_torch, checkpointed, {"keeps_state": True}, {"keeps_state": False}),
+        (in_keras, keras_dropout_to, {"filler": 0.5}, {"filler": 0.0}),
+        (in_jax, jax_dropout_to, {"filler": 0.5}, {"filler": 0.0}),
+    ],
+    ids=["filler", "checkpoint", "keras", "jax"],
+)
+def test_a_fault_that_only_real_masks_show_gets_no_match(checked, train, layer, right, wrong):
+    reference, port = (partial(train, layer=partial(layer, **own)) for own in (right, wrong))
+    result = checked(port, reference, *set_up())
+    assert (result.verdict, "the same real masks" in result.message) == ("inconclusive", True)
+    assert "agrees with its real ones too" in checked(reference, reference, *set_up()).message
+
+
+def test_a_match_says_when_real_masks_were_not_compared(checked):
+    result = checked(partial(dropping, parts=2), dropping, *set_up())
+    assert (result.verdict, "was not judged" in result.message) == ("match", True)
+
+
+def test_numbers_that_only_look_like_a_mask_are_really_drawn(checked):
+    def shuffled(hidden):
+        import torch
+
+        ids_keep = torch.rand(hidden.shape).argsort(1)
+        more_to_keep = torch.argsort(torch.rand(hidden.shape), dim=1)
+        return hidden.gather(1, ids_keep).gather(1, more_to_keep)
+
+    train = partial(in_torch, layer=shuffled)
+    result = checked(train, train, *set_up())
+    assert (result.verdict, result.gates["logic"].outcome) == ("match", "passed"), str(result)
+
+
 def noise_from_torch(hidden):
     import torch
 

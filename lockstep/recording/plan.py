@@ -14,14 +14,14 @@ from lockstep_spec import Array
 
 @dataclass(frozen=True)
 class Conditions:
-    """How a run departs from its code as written, beside having dropout that drops nothing."""
+    """How a run departs from its code as written."""
 
     widened: bool = False
     """Whether every float is a float64."""
     halvings: int = 0
     """Of a dynamic loss scale at the start, so that no overflow cancels an update."""
     draws_masks: bool = False
-    """Whether dropout does drop, as it did in a saved run of the first format."""
+    """Whether dropout does drop. Its masks are then draws like any others."""
 
 
 @dataclass(frozen=True)

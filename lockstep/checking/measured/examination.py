@@ -30,6 +30,8 @@ class Examination:
     base: Recording
     """The reference's run that the port's was compared with."""
     pinned: bool = False
+    real_masks_agree: bool = False
+    """Whether the sides were also seen to agree with dropout that does drop."""
 
 
 def examined(

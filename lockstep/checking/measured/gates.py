@@ -31,7 +31,6 @@ OUTCOMES: dict[Verdict, Outcome] = {
     "inconclusive": "inconclusive",
     "error": "inconclusive",
 }
-PARALLEL = 1e-4  # the sine between two gradients that are the same but for a factor
 BOTH_IN_FLOAT64 = "both sides compute in float64 as they are written"
 
 
@@ -102,7 +101,7 @@ def _as_written(
     if wide and wide.comparison:
         steps, judges_loss = _steps_passed(wide), wide.comparison.judges_loss
         turns = lengths.gradient_turns(wide.base, wide.port, steps)
-        same_gradients = np.nan_to_num(turns).max(axis=0) < PARALLEL
+        same_gradients = np.nan_to_num(turns).max(axis=0) < lengths.PARALLEL
         run = replace(run.until(steps), extra_steps=0, error=None, odd_step=None)
         reference = replace(reference, plain=reference.plain.until(steps))
     has_own_error = wide is not None and computed_in(reference.plain).bits == format.bits

@@ -16,6 +16,7 @@ from lockstep_spec import MOMENTUM, Array
 
 BLOCK_VALUES = 1 << 20  # read at a time, so that memory does not grow with the steps
 LEAST_AHEAD, ROWS_AHEAD = 3, 5  # so that a median passes over one or two odd steps
+PARALLEL = 1e-4  # the sine between two gradients that are the same but for a factor
 MOST_DECAY = 0.01  # of a tensor in one step: a rate of 0.1, times a strength of 0.1
 
 

@@ -17,6 +17,12 @@ from lockstep.recording.values import Mask, Recording
 from lockstep.results import Diagnosis, Divergence, Finding, Inconclusive, Mismatch
 
 BUT_FOR_MASKS = "The sides train alike with dropout's masks left out, but"
+WITH_REAL_MASKS = "Dropout was judged without its masks, and agrees with its real ones too."
+WITHOUT_REAL_MASKS = (
+    "Dropout was judged by its rates and its scale, with every element kept. The sides could not "
+    "be given the same real masks, so what becomes of a dropped element was not judged."
+)
+NAME_THE_MASK = "If that is dropout, Lockstep knows it by the word drop or keep on its line."
 SAME_DRAWS = "Have both sides take the same numbers, such as from one seeded NumPy generator."
 
 
@@ -33,6 +39,9 @@ def in_view_of_randomness(examination: Examination) -> Examination:
         finding = replace(blank, evidence=evidence, message=message, agree_through_step=step - 1)
     elif doubt := _other_counts(base, port) or _drops_everything(base):
         finding = replace(blank, message=doubt)
+    elif base.masks and finding.verdict == "match":
+        said = WITH_REAL_MASKS if examination.real_masks_agree else WITHOUT_REAL_MASKS
+        finding = replace(finding, message=f"{finding.message} {said}".strip())
     return replace(examination, finding=finding)
 
 
@@ -75,12 +84,11 @@ def _in_view_of_draws(examination: Examination) -> Finding:
         if calls
     )
     if (in_reference and in_port) or is_unknown_mask:
+        advice = SAME_DRAWS if in_reference and in_port else NAME_THE_MASK
         message = (
             f"The sides differ at step {row + 1}, where they have other random numbers: {drawn}."
         )
-        return Finding(
-            Inconclusive(row), f"{message} {SAME_DRAWS}", row, judged_as=finding.judged_as
-        )
+        return Finding(Inconclusive(row), f"{message} {advice}", row, judged_as=finding.judged_as)
     if drawn:
         return replace(finding, message=f"{finding.message} Only {drawn}.")
     return finding

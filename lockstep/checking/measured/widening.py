@@ -12,6 +12,7 @@ from lockstep.checking.measured.epsilons import in_view_of_epsilons
 from lockstep.checking.measured.examination import Amend, Examination, examined
 from lockstep.checking.measured.logic import compare_logic
 from lockstep.checking.measured.measurement import Measurement
+from lockstep.checking.measured.real_masks import in_view_of_real_masks
 from lockstep.checking.measured.reference import WHOLE_STEPS, Reference
 from lockstep.checking.measured.side_by_side import SideBySide, port_run
 from lockstep.checking.precision import computed_in, formats_held
@@ -26,7 +27,7 @@ from lockstep_spec import Array, WorkerError
 
 SAME_FIRST_LOSS = 1e-3, 16
 """Widening may move the reference's first loss by this share, or by so many units of round-off."""
-GIST_LENGTH = 160  # of an error, within a sentence
+GIST_LENGTH = 240  # of an error, within a sentence
 
 
 class NotWidenedError(Exception):
@@ -60,7 +61,7 @@ def examine_widened(
         raise NotWidenedError(
             "widening changed one side, as a branch on the dtype or a rounded constant does"
         )
-    return in_view_of_epsilons(examination, port)
+    return in_view_of_real_masks(in_view_of_epsilons(examination, port), port)
 
 
 def widened_reference(reference: Reference) -> Reference:
@@ -118,8 +119,7 @@ def _require_same_run(
 
 
 def _gist(error: str) -> str:
-    """The line that names the exception, or else the first."""
-    lines = (
-        re.findall(r"^\S*(?:Error|Exception)\b.*", error, re.MULTILINE) or error.splitlines()[:1]
-    )
-    return shorten(lines[-1], GIST_LENGTH, placeholder=" …").rstrip(".")
+    """From the last line that names an exception on."""
+    own = error.partition("\nIts last output:")[0]
+    starts = [found.start() for found in re.finditer(r"(?m)^\s*\S*(Error|Exception): ", own)]
+    return shorten(own[max(starts, default=0) :], GIST_LENGTH, placeholder=" …").rstrip(".")

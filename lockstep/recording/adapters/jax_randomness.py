@@ -55,7 +55,7 @@ def install(control: Control) -> None:
             note_seed(given["key"])
             return jax.numpy.full(shape, outcome)
         is_from_0_to_1 = name == "uniform" and not given.keys() & {"minval", "maxval"}
-        if is_from_0_to_1 and (caller := dropping_caller()):
+        if is_from_0_to_1 and (caller := dropping_caller(ledger)):
             note_seed(given["key"])
             zeros = jax.numpy.zeros(shape, given.get("dtype"))
             return Uniform(ledger, "jax.random.uniform", caller, zeros, real)

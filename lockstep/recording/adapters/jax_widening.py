@@ -10,10 +10,11 @@ from typing import Any
 import jax
 import numpy as np
 from jax._src import dtypes
+from jax._src.interpreters import mlir
 from jax.extend import core
 
 from lockstep.recording.arithmetic.control import Control
-from lockstep.recording.patching import Call
+from lockstep.recording.patching import Call, Depth
 
 WIDER: dict[Any, Any] = {
     **dict.fromkeys(map(np.dtype, ["float32", "float16", jax.numpy.bfloat16]), np.dtype("float64")),
@@ -21,6 +22,8 @@ WIDER: dict[Any, Any] = {
 }
 DTYPE_PARAMETERS = "dtype", "new_dtype", "preferred_element_type"
 CHOOSE_A_DTYPE = "check_and_canonicalize_user_dtype", "to_inexact_dtype", "promote_types"
+
+_lowering = Depth()
 
 
 def install(control: Control) -> None:
@@ -30,6 +33,7 @@ def install(control: Control) -> None:
     control.callback(jax.clear_caches)
     for name in (*CHOOSE_A_DTYPE, "lattice_result_type"):
         control.wrap(dtypes, name, _chosen_wider)
+    control.wrap(mlir, "lower_jaxpr_to_module", _lower)
     control.wrap(core.Primitive, "bind", _bind)
     for name in "asarray", "array":
         control.wrap(jax.numpy, name, lambda make, *given, **named: _wide(make(*given, **named)))
@@ -40,8 +44,14 @@ def install(control: Control) -> None:
     control.wrap(jax.numpy, "finfo", _limits_as_written)
 
 
+def _lower(original: Call, *arguments: Any, **named: Any) -> Any:
+    """Some primitives are traced again here, and those of a draw must stay in float32."""
+    with _lowering.entered():
+        return original(*arguments, **named)
+
+
 def _wider(dtype: Any) -> Any:
-    is_on = isinstance(dtype, np.dtype) and jax.enable_x64.value
+    is_on = isinstance(dtype, np.dtype) and jax.enable_x64.value and not _lowering.inside
     return WIDER.get(dtype, dtype) if is_on else dtype
 
 

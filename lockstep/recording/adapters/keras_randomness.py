@@ -27,6 +27,8 @@ def install(control: Control) -> None:
     def dropout(original: Call, *arguments: Any, **named: Any) -> Any:
         given = _by_name(original, arguments, named)
         inputs, rate = tf.convert_to_tensor(given["x"]), given["rate"]
+        if ledger.draws_masks:
+            return inputs * noted("dropout", original, given | {"x": tf.ones_like(inputs)})
         if (known := tf.get_static_value(rate)) is not None:
             mask, whole = _shape(given.get("noise_shape"), inputs), _shape(None, inputs)
             is_shared = mask.count(1) > whole.count(1) or len(mask) < len(whole)
@@ -46,7 +48,11 @@ def install(control: Control) -> None:
     def draw(name: str, original: Call, *arguments: Any, **named: Any) -> Any:
         given = _by_name(original, arguments, named)
         real = partial(noted, f"tf.random.{name}", original, given)
-        if name.endswith("uniform") and _is_from_0_to_1(given) and (caller := dropping_caller()):
+        if (
+            name.endswith("uniform")
+            and _is_from_0_to_1(given)
+            and (caller := dropping_caller(ledger))
+        ):
             zeros = tf.zeros(given["shape"], given.get("dtype", tf.float32))
             return Uniform(ledger, f"tf.random.{name}", caller, zeros, real)
         return real()

@@ -31,6 +31,7 @@ def install(control: Control) -> None:
     control.wrap(tensor_util, "make_tensor_proto", _graph_constant)
     control.wrap(pywrap_tfe, "TFE_Py_FastPathExecute", _through_python)
     control.wrap(tf, "bitcast", _bitcast)
+    control.wrap(tf.raw_ops, "ImageProjectiveTransformV3", _transform_images)
     control.wrap(keras.Variable, "__init__", _new_variable)
     for name in "compute_dtype", "variable_dtype":
         written = getattr(keras.DTypePolicy, name)
@@ -105,6 +106,13 @@ def _through_python(original: Call, *arguments: Any) -> Any:
     if SUSPENDED.inside:
         return original(*arguments)
     raise _FallbackException
+
+
+def _transform_images(original: Call, images: Any, **named: Any) -> Any:
+    """Keras rotates and zooms with it. It takes images in float64, but nothing else."""
+    with SUSPENDED.entered():
+        narrow = {k: tf.cast(named[k], tf.float32) for k in ("transforms", "fill_value")}
+        return original(images=images, **named | narrow)
 
 
 def _bitcast(original: Call, input: Any, type: Any, *more: Any, **named: Any) -> Any:

@@ -10,7 +10,13 @@ from torch.overrides import TorchFunctionMode
 from lockstep.recording.adapters.torch_dropout import WITHOUT_MASKS
 from lockstep.recording.arithmetic.control import Control
 from lockstep.recording.arithmetic.ledger import Ledger
-from lockstep.recording.arithmetic.masks import Uniform, bernoulli_outcome, dropping_caller
+from lockstep.recording.arithmetic.masks import (
+    Uniform,
+    bernoulli_outcome,
+    dropping_caller,
+    with_real_numbers,
+)
+from lockstep.recording.patching import Depth
 from lockstep.recording.tensors import to_array
 
 Tensor = torch.Tensor
@@ -33,6 +39,7 @@ DRAWS = {
 DRAW_IN_TRAINING = {functional.alpha_dropout, functional.feature_alpha_dropout, functional.rrelu}
 INITIALISERS = {torch.nn.init.uniform_, torch.nn.init.normal_, torch.nn.init.kaiming_uniform_}
 
+_drawing = Depth()
 _ledgers: list[Ledger] = []
 """The current run's is last. Compiled code that held one would be compiled again for each run."""
 
@@ -78,11 +85,28 @@ class Randomness(TorchFunctionMode):
         self, function: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         kwargs = kwargs or {}
+        if Uniform in types:  # here, where a widened run still draws as it was written
+            args, kwargs = with_real_numbers(args), with_real_numbers(kwargs)
         if function in WITHOUT_MASKS:
+            if not torch.compiler.is_compiling() and _ledgers[-1].draws_masks:
+                return _with_real_mask(function, args, kwargs)
             return WITHOUT_MASKS[function](function, _note_mask, *args, **kwargs)
         if function in DRAWS or function in DRAW_IN_TRAINING:
             return _draw(function, args, kwargs)
         return function(*args, **kwargs)
+
+
+def _with_real_mask(function: Any, args: Any, kwargs: Any) -> Any:
+    """Two masks are the same if one function draws them from one state, for one layout."""
+    first = next(own for own in (*args, *kwargs.values()) if torch.is_tensor(own))
+    state = (
+        partial(torch.cuda.get_rng_state, first.device) if first.is_cuda else torch.get_rng_state
+    )
+    before, result = state(), function(*args, **kwargs)
+    if not before.equal(state()) and (note := _ledgers[-1].listener(function.__name__)):
+        how = f"{function.__name__} {first.shape} {first.stride()}".encode()
+        note(bytearray(how + before.numpy().tobytes()), 0)
+    return result
 
 
 def _note_mask(name: str, rate: float, shape: list[int], is_shared: bool) -> None:
@@ -99,9 +123,11 @@ def _note_compiled_mask(name: str, rate: float, is_shared: bool) -> None:
 
 @torch.compiler.disable
 def _draw(function: Any, args: Any, kwargs: Any) -> Any:
+    if _drawing.inside:  # a stand-in's draw, which comes through the modes again
+        return function(*args, **kwargs)
     ledger, name = _ledgers[-1], f"torch.{function.__name__}"
     draw = partial(_noted, ledger, name, partial(function, *args, **kwargs))
-    if function in ZEROS_FOR and "out" not in kwargs and (caller := dropping_caller()):
+    if function in ZEROS_FOR and "out" not in kwargs and (caller := dropping_caller(ledger)):
         zeros = ZEROS_FOR[function](*args, **{k: v for k, v in kwargs.items() if k != "generator"})
         return Uniform(ledger, name, caller, zeros, draw)
     if function in BERNOULLIS:
@@ -114,7 +140,8 @@ def _draw(function: Any, args: Any, kwargs: Any) -> Any:
 
 
 def _noted(ledger: Ledger, name: str, draw: Any) -> Any:
-    result = draw()
+    with _drawing.entered():
+        result = draw()
     if not result.is_meta and (note := ledger.listener(name)):
         note(to_array(result).astype("float32"), result.numel())
     return result

@@ -23,7 +23,9 @@ class Control(Patches):
     def __init__(self, recorder: Recorder) -> None:
         super().__init__()
         self._recorder, self.conditions = recorder, recorder.plan.conditions
-        self.ledger = Ledger(lambda: recorder.steps + 1, is_wanted=recorder.plan.notes_updates)
+        self.ledger = Ledger(
+            lambda: recorder.steps + 1, recorder.plan.notes_updates, self.conditions.draws_masks
+        )
         self._formats: set[str] = set()
         self._loss_scale, self._overflows = math.inf, 0
         self._after_step: list[Callable[[], object]] = []
@@ -79,6 +81,7 @@ class Control(Patches):
 
     def _install(self, framework: str) -> None:
         """The first to be installed is the nearest to the framework."""
-        widened, draws_masks = self.conditions.widened, self.conditions.draws_masks
-        for job in ["widening"] * widened + ["randomness"] * (not draws_masks) + ["formats"]:
+        widened = self.conditions.widened
+        is_untouched = self.conditions.draws_masks and not widened  # as the first saved runs were
+        for job in ["widening"] * widened + ["randomness"] * (not is_untouched) + ["formats"]:
             import_module(f"lockstep.recording.adapters.{framework}_{job}").install(self)

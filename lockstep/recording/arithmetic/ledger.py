@@ -17,8 +17,8 @@ RATE_DIGITS = 6  # so that 1 − 0.9 is 0.1, in float32 too
 
 
 class Ledger:
-    def __init__(self, step: Callable[[], int], is_wanted: bool) -> None:
-        self._step, self.is_wanted = step, is_wanted
+    def __init__(self, step: Callable[[], int], is_wanted: bool, draws_masks: bool) -> None:
+        self._step, self.is_wanted, self.draws_masks = step, is_wanted, draws_masks
         self._masks: dict[tuple[float, bool], Mask] = {}
         self._draws: dict[str, list[tuple[Draw, int]]] = {}
         self._seeds: dict[int, set[int]] = {}

@@ -20,8 +20,10 @@ RARE = 0.3
 OPERATORS = "add", "sub", "mul", "truediv", "pow"
 
 
-def dropping_caller() -> Caller | None:
-    """The caller, if its name or its line says that it drops things."""
+def dropping_caller(ledger: Ledger) -> Caller | None:
+    """The caller, if its name or its line says that it drops things, and masks are replaced."""
+    if ledger.draws_masks:
+        return None
     caller = Caller.find()
     return caller if DROPS.search(f"{caller.name} {caller.line}") else None
 
@@ -41,7 +43,7 @@ def fixed_outcome(
 
 
 def bernoulli_outcome(ledger: Ledger, function: str, chance: Any, shape: Any) -> bool | None:
-    caller = dropping_caller()
+    caller = dropping_caller(ledger)
     if caller is None:
         return None
     return fixed_outcome(ledger, function, caller, chance, shape, bool(KEEPS.search(caller.line)))
@@ -111,15 +113,17 @@ class Uniform:
         return self.drawn
 
     @classmethod
-    def __torch_function__(
-        cls, function: Any, types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        def real(value: Any) -> Any:
-            if type(value) in (list, tuple):
-                return type(value)(map(real, value))
-            return value.drawn if isinstance(value, cls) else value
+    def __torch_function__(cls, function: Any, types: Any, args: Any, kwargs: Any = None) -> Any:
+        return function(*with_real_numbers(args), **with_real_numbers(kwargs or {}))
 
-        return function(*real(args), **{k: real(v) for k, v in (kwargs or {}).items()})
+
+def with_real_numbers(value: Any) -> Any:
+    """A call's arguments, with every stand-in drawn."""
+    if type(value) in (list, tuple):
+        return type(value)(map(with_real_numbers, value))
+    if type(value) is dict:
+        return {name: with_real_numbers(own) for name, own in value.items()}
+    return value.drawn if isinstance(value, Uniform) else value
 
 
 for _name in "lt", "le", "gt", "ge":
