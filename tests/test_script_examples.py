@@ -79,9 +79,10 @@ def test_a_transformer_against_flax(recorded):
     assert [name.split("/")[::2] for name in fused] == [
         ["Block_1", k] for k in ("query", "key", "value")
     ]
-    assert [tensor.name for tensor in result.tensors if tensor.state == "unjudged"] == [
+    assert [tensor.name for tensor in result.tensors if tensor.still_from == 1] == [
         f"blocks.{block}.self_attn.in_proj_bias[32:64]" for block in (0, 1)
     ]
+    assert {tensor.state for tensor in result.tensors} == {"right"}
     port = with_fault("transformer_flax.py", "approximate=False", "approximate=True")
     assert wrong_step(lockstep.diff(recorded("transformer_torch.py"), port)) == 1
 
