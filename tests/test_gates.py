@@ -229,7 +229,7 @@ def test_tf32_is_a_narrower_format_like_the_others():
     reference, port = Reference(None, plain, False, [1], None), replace(plain, narrowest=TF32)
     assert judged_format(plain, port, None) == FLOAT32
     assert "--dtype tf32" in Narrowing.find(reference, port, FLOAT32, None).diagnosis.fix
-    assert judged_format(plain, port, "TF32") == TF32
+    assert judged_format(plain, port, "TF32") == judged_format(plain, plain, "TF32") == TF32
     assert Narrowing.find(reference, port, TF32, "TF32") is None
 
 

@@ -12,7 +12,7 @@ def statements(result: Result) -> list[tuple[str, str]]:
     if logic.outcome == "not run":
         alone = "The sides are judged as they are written, to the power that is left."
         return [("logic", f"Not judged apart from precision: {logic.reason}. {alone}")]
-    if precision.reason and logic.outcome != "failed":  # a run in float64 has only its logic
+    if result.judged_as == "float64" and precision.outcome == "not run":  # it needs only one gate
         return []
     if result.verdict == "match":  # which states this gate's power in full
         logic = replace(logic, update_power=None)

@@ -28,14 +28,11 @@ GROWTH = 1000  # of a gap. An epsilon beside a variance grows by SHRINK², or fo
 
 def in_view_of_epsilons(examination: Examination, port: Subject) -> Examination:
     """A mismatch, if the widened losses differ slightly and that proves to be no rounding."""
-    reference, finding, comparison = (
-        examination.reference,
-        examination.finding,
-        examination.comparison,
-    )
+    reference, comparison = examination.reference, examination.comparison
     subjects = reference.subject, port
     can_run = reference.nudged and not any(isinstance(own, Stored) for own in subjects)
-    if not (can_run and comparison and comparison.judges_loss) or finding.verdict != "match":
+    is_match = examination.finding.verdict == "match"
+    if not (is_match and can_run and comparison and comparison.judges_loss):
         return examination
     with np.errstate(all="ignore"):
         gaps = comparison.step.distance[:, 0] / np.abs(comparison.expected[: len(comparison), 0])
@@ -74,8 +71,7 @@ def _took_the_same_start(true: Recording, own: Recording, start: dict[str, Array
 def _apart(true: Recording, own: Recording, start: dict[str, Array]) -> Array:
     """For each tensor, in its first gradient where both runs show that, or else in its update."""
     turns = lengths.gradient_turns(true, own, 1)[0]
+    moves = lengths.moves(true.until(1), start).whole[0]
     with np.errstate(all="ignore"):
-        updates = (
-            lengths.apart(true, own, steps=1).step[0] / lengths.moves(true.until(1), start).whole[0]
-        )
+        updates = lengths.apart(true, own, steps=1).step[0] / moves
     return turns if np.isfinite(turns).any() else np.where(np.isfinite(updates), updates, np.nan)

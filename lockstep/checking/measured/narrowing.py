@@ -17,8 +17,10 @@ def judged_format(reference: Recording, port: Recording, dtype: str | None) -> F
     As for logistic regression, a float32 port is judged as one unless --dtype says otherwise.
     """
     own, allowed = computed_in(reference), DTYPES.get(dtype or "", FLOAT32)
-    is_used = len(port) > 0 and computed_in(port).bits < own.bits
-    return allowed if is_used and allowed.bits < own.bits else own
+    ports = computed_in(port) if len(port) else own
+    # A kernel may round out of sight, so a float32 port that is said to be narrower is believed.
+    is_narrower = ports.bits < own.bits or (ports.bits <= FLOAT32.bits and allowed != FLOAT32)
+    return allowed if is_narrower and allowed.bits < own.bits else own
 
 
 @dataclass(frozen=True)
@@ -63,8 +65,7 @@ def _held_narrower(
     plain, moving = reference.plain, reference.moving
     formats = (formats_held(run, reference.start) for run in (plain, port))
     for name, true, own in zip(plain.shapes, *formats, strict=True):
-        if whole_name(name) in moving and own.bits < min(
-            true.bits, widest.bits, reference.format.bits
-        ):
+        wanted = min(true.bits, widest.bits, reference.format.bits)
+        if whole_name(name) in moving and own.bits < wanted:
             return name, own
     return None

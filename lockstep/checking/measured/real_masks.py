@@ -25,14 +25,10 @@ FAR_APART = 0.01
 
 def in_view_of_real_masks(examination: Examination, port: Subject) -> Examination:
     """Equal masks that are used in another order look the same, so this finds no mismatch."""
-    finding, reference, comparison = (
-        examination.finding,
-        examination.reference,
-        examination.comparison,
-    )
+    reference, comparison = examination.reference, examination.comparison
     sides = [own for own in (reference.subject, port) if isinstance(own, Generator | LiveScript)]
     has_masks = examination.base.masks and examination.port.masks
-    if not (comparison and has_masks and sides[1:] and finding.verdict == "match"):
+    if not (comparison and has_masks and sides[1:] and examination.finding.verdict == "match"):
         return examination
     conditions, steps = Conditions(widened=True, draws_masks=True), min(len(comparison), MOST_STEPS)
     true, own = (replace(s, conditions=conditions).record(Plan(steps, updates=True)) for s in sides)
