@@ -140,7 +140,8 @@ def test_every_cause_has_a_port_that_shows_it():
         "loss-scale",
         "loss-logging",
         "decay-strength",
-    }  # see test_any_model
+        "dropout-rate",
+    }  # see test_any_model and test_randomness
 
 
 def test_manual_is_current(root):

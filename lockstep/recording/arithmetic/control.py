@@ -1,6 +1,7 @@
 """Putting a run under its conditions, and noting what it does under them."""
 
 import math
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -84,4 +85,12 @@ class Control(Patches):
         widened = self.conditions.widened
         is_untouched = self.conditions.draws_masks and not widened  # as the first saved runs were
         for job in ["widening"] * widened + ["randomness"] * (not is_untouched) + ["formats"]:
-            import_module(f"lockstep.recording.adapters.{framework}_{job}").install(self)
+            try:
+                import_module(f"lockstep.recording.adapters.{framework}_{job}").install(self)
+            except (ImportError, AttributeError) as error:
+                # Another release may lack a private hook. That must not cost the run as written.
+                if widened:
+                    raise
+                warnings.warn(
+                    f"Lockstep cannot follow this {framework}'s {job}: {error}", stacklevel=1
+                )
