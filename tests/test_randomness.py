@@ -172,6 +172,25 @@ def test_a_fault_that_only_real_masks_show_gets_no_match(checked, train, layer, 
     assert "agrees with its real ones too" in checked(reference, reference, *set_up()).message
 
 
+def test_a_gradient_that_is_only_rounding_raises_no_doubt_with_real_masks(checked):
+    def train(problem, recipe, fused=False):
+        import torch
+
+        torch.manual_seed(0)
+        layers = torch.nn.Linear(6, 64), torch.nn.BatchNorm1d(64), torch.nn.Dropout(0.2)
+        model = torch.nn.Sequential(*layers, torch.nn.Linear(64, 2))
+        optimizer = torch.optim.AdamW(model.parameters(), recipe.learning_rate, fused=fused)
+        for rows in recipe.batches(len(problem.labels)):
+            x, y = torch.tensor(problem.features[rows]), torch.tensor(problem.labels[rows])
+            optimizer.zero_grad()
+            (loss := torch.nn.functional.mse_loss(model(x), y)).backward()
+            optimizer.step()
+            yield loss, dict(model.named_parameters())
+
+    result = checked(partial(train, fused=True), train, *set_up())
+    assert "agrees with its real ones too" in result.message, str(result)
+
+
 def test_a_match_says_when_real_masks_were_not_compared(checked):
     result = checked(partial(dropping, parts=2), dropping, *set_up())
     assert (result.verdict, "was not judged" in result.message) == ("match", True)

@@ -17,8 +17,10 @@ from lockstep.recording.plan import Conditions, Plan
 from lockstep.recording.values import Recording
 from lockstep.results import Finding, Inconclusive
 from lockstep.running.subjects import Generator, LiveScript, Subject
+from lockstep_spec import Array
 
 MOST_STEPS = 32  # so that float64's rounding stays small, though the sides run freely
+ONLY_ROUNDING = 1e-9  # of the largest gradient. One so small has no direction to compare.
 FAR_APART = 0.01
 """Of an update or a gradient. A mask in another place does far more, and rounding far less."""
 
@@ -38,8 +40,7 @@ def in_view_of_real_masks(examination: Examination, port: Subject) -> Examinatio
     moves = recent_most(lengths.moves(true, reference.start).whole, RECENT_STEPS)
     allowed = FAR_APART * moves + comparison.step.budget[:steps]
     is_apart = lengths.apart(true, own, steps=steps).step > allowed
-    without_masks = lengths.gradient_turns(examination.base, examination.port, steps)
-    is_apart |= (lengths.gradient_turns(true, own, steps) > FAR_APART) & (without_masks < PARALLEL)
+    is_apart |= _gradients_differ(examination, true, own)
     step = 1 + int(np.argmax(np.append(is_apart[:, 1:].any(axis=1), True)))
     if step > steps:
         return replace(examination, real_masks_agree=True)
@@ -53,6 +54,15 @@ def in_view_of_real_masks(examination: Examination, port: Subject) -> Examinatio
         "pass. It is no fault only if it uses equal masks in another order."
     )
     return replace(examination, finding=Finding(Inconclusive(step - 1), message, step - 1))
+
+
+def _gradients_differ(without_masks: Examination, true: Recording, own: Recording) -> Array:
+    """They show a step sooner under a warm-up. Only those count that agreed without masks."""
+    assert true.gradients is not None
+    sizes = np.nan_to_num(lengths.sizes(replace(true, table=true.gradients)))
+    is_real = sizes > ONLY_ROUNDING * sizes.max(axis=1, keepdims=True)
+    agreed = lengths.gradient_turns(without_masks.base, without_masks.port, len(true)) < PARALLEL
+    return is_real & agreed & (lengths.gradient_turns(true, own, len(true)) > FAR_APART)
 
 
 def _shared_calls(true: Recording, own: Recording, step: int) -> list[str]:

@@ -48,6 +48,6 @@ def install(control: Control) -> None:
 
     original_scales: list[float] = []
     control.callback(when_imported([DYNAMIC_SCALE], in_flax))
-    control.after_each_step(note_tf32)
     if not control.conditions.widened:
         control.wrap(jax.lax.convert_element_type_p, "bind", convert)
+    control.after_each_step(note_tf32)
