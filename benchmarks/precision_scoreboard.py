@@ -3,6 +3,7 @@
 python -m benchmarks.precision_scoreboard [--seed 0] [--correct 200] [--logic 200] [--precision 100]
 
 Each drawn run lands in one row. `assert_close` gets the same two runs, with their real dropout.
+With `--device gpu` both sides run there, and no port is in Keras.
 """
 
 import argparse
@@ -21,6 +22,7 @@ from lockstep.checking.measured.generators import judge_model
 from lockstep.checking.measured.trials import as_reference
 from lockstep.recording.tensors import to_array
 from lockstep.results import GRAVEST_FIRST, Result
+from lockstep.running.devices import SHARED_GPU
 from lockstep.running.launcher import launching
 from lockstep.running.side import Side
 from lockstep.running.subjects import Generator
@@ -35,8 +37,12 @@ KINDS_OF_PORT = {
     "another framework": {"keras", "jax"},
 }
 FAULTS = {"logic": jobs.logic_faults, "precision": jobs.precision_faults}
+NOT_ON_A_GPU = {"keras", "fused-sgd-kernel"}
+"""TensorFlow cannot share PyTorch's CUDA, and that bug is in a CPU kernel."""
 COUNTS = {"correct": 200, "narrower": 40, "logic": 200, "precision": 100}
 RULES = "assert_close, by the weights' dtype", "assert_close, by the narrowest dtype"
+
+Score = tuple[str, list[str], float]
 
 
 @dataclass(frozen=True)
@@ -66,15 +72,18 @@ class Drawn:
         return self.job.precision.partition("-")[0]
 
 
-def draw(seed: int, group: str, number: int) -> Drawn:
+def draw(seed: int, group: str, number: int, device: str = "cpu") -> Drawn:
     """A job is drawn again until it has a port of the group's kind."""
+    left_out = NOT_ON_A_GPU if device == "gpu" else set()
     random = np.random.default_rng([seed, list(COUNTS).index(group), number])
     while True:
         job, problem, recipe = jobs.draw(int(random.integers(2**31)))
-        kinds = [sorted(own & set(jobs.variants(job))) for own in KINDS_OF_PORT.values()]
+        recipe, variants = replace(recipe, device=device), set(jobs.variants(job)) - left_out
+        kinds = [sorted(own & variants) for own in KINDS_OF_PORT.values()]
         kinds = list(filter(None, kinds))
         variant = str(random.choice(kinds[random.integers(len(kinds))]))
         faults = FAULTS[group](job, variant) if group in FAULTS else [None]
+        faults = [fault for fault in faults if fault not in left_out]
         if faults and (group != "narrower" or "autocast" in job.precision):
             return Drawn(group, job, problem, recipe, variant, faults[random.integers(len(faults))])
 
@@ -106,13 +115,13 @@ def rejected_by(drawn: Drawn) -> list[str]:
     return [rule for rule, dtype in pairs if not fixed.is_close(actual, expected, dtype)]
 
 
-def score_some(seed: int, draws: list[tuple[str, int]]) -> list[tuple[str, list[str], float]]:
+def score_some(seed: int, device: str, draws: list[tuple[str, int]]) -> list[Score]:
     """For each run: its row, the columns that it counts in, and the share of a budget it used."""
     scores = []
     with launching({}, {}, 300) as launch:
         workers = [launch.port("reference"), launch.port("port")]
         for group, number in draws:
-            drawn = draw(seed, group, number)
+            drawn = draw(seed, group, number, device)
             result, job = judged(workers, drawn), drawn.job
             if result.verdict != ("mismatch" if drawn.fault else "match"):
                 about = job.family, job.precision, job.optimizer, drawn.variant, drawn.fault
@@ -122,7 +131,7 @@ def score_some(seed: int, draws: list[tuple[str, int]]) -> list[tuple[str, list[
     return scores
 
 
-def show(scores: list[tuple[str, list[str], float]]) -> None:
+def show(scores: list[Score]) -> None:
     counts: dict[str, Counter[str]] = defaultdict(Counter)
     for row, columns, _ in scores:
         counts[row].update(columns)
@@ -137,12 +146,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     for name, default in (COUNTS | {"seed": 0, "processes": 2}).items():
         parser.add_argument(f"--{name}", type=int, default=default)
+    parser.add_argument("--device", choices=["cpu", "gpu"], default="cpu")
     asked = parser.parse_args()
     draws = [(group, number) for group in COUNTS for number in range(vars(asked)[group])]
-    os.environ["OMP_NUM_THREADS"] = "1"
+    os.environ.update(SHARED_GPU, OMP_NUM_THREADS="1")
     with ProcessPoolExecutor(asked.processes, get_context("spawn")) as pool:
         parts = (draws[first :: asked.processes] for first in range(asked.processes))
-        show([own for part in pool.map(partial(score_some, asked.seed), parts) for own in part])
+        scored = pool.map(partial(score_some, asked.seed, asked.device), parts)
+        show([own for part in scored for own in part])
 
 
 if __name__ == "__main__":

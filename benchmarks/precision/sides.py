@@ -39,7 +39,9 @@ def port(
 def as_reference(job: Job, variant: str | None, tensors: Mapping) -> dict[str, np.ndarray]:
     """Float64 copies in the reference's names and layouts. Its own variant is None."""
     if in_torch(variant):
-        return {name: value.detach().double().numpy().copy() for name, value in tensors.items()}
+        return {
+            name: value.detach().double().cpu().numpy().copy() for name, value in tensors.items()
+        }
     if variant == "keras":
         arrays = {path: variable.numpy() for path, variable in tensors.items()}
     else:

@@ -16,7 +16,9 @@ def train(problem, recipe, job, variant=None, fault=None):
     family = Transformer if job.family == "transformer" else Convnet
     model = family(Parts(job, settings, variant, fault))
     model.load_state_dict({name: torch.tensor(value) for name, value in problem.start.items()})
-    features, labels = torch.tensor(problem.features), torch.tensor(problem.labels)
+    device = "cuda" if recipe.device == "gpu" else "cpu"
+    model.to(device)
+    features, labels = (torch.tensor(a, device=device) for a in (problem.features, problem.labels))
     if settings.precision == "bfloat16-weights":
         model.to(torch.bfloat16)
         features = features.bfloat16() if features.is_floating_point() else features
@@ -35,7 +37,7 @@ def train(problem, recipe, job, variant=None, fault=None):
     optimizer = make_optimizer(model, job, settings, variant, fault)
     narrow = AUTOCAST.get(settings.precision)
     scaler = torch.amp.GradScaler(
-        "cpu",
+        device,
         settings.loss_scale,
         growth_interval=GROWTH_INTERVAL,
         enabled=settings.precision == "float16-autocast",
@@ -53,7 +55,7 @@ def train(problem, recipe, job, variant=None, fault=None):
 
         total = 0.0
         for part in torch.tensor(rows).chunk(2 if variant == "accumulation" else 1):
-            with torch.autocast("cpu", narrow, enabled=narrow is not None):
+            with torch.autocast(device, narrow, enabled=narrow is not None):
                 logits = forward(features[part])
             logits = logits.bfloat16() if fault == "loss-in-bfloat16" else logits.float()
             loss = F.cross_entropy(logits, labels[part], label_smoothing=settings.smoothing)

@@ -131,7 +131,8 @@ class Transformer(nn.Module):
 
     def forward(self, tokens):
         real = tokens != PADDING
-        x = self.dropout(self.tokens(tokens) + self.positions(torch.arange(tokens.shape[1])))
+        places = torch.arange(tokens.shape[1], device=tokens.device)
+        x = self.dropout(self.tokens(tokens) + self.positions(places))
         x = self.norm(self.blocks(x, real))
         return self.head((x * real[..., None]).sum(1) / real.sum(1, keepdim=True))
 
