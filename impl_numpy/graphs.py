@@ -3,6 +3,8 @@
 Each function returns every node's value, and the derivative of the last node with respect to it.
 """
 
+from typing import Any
+
 import numpy as np
 
 from impl_numpy import model
@@ -33,7 +35,7 @@ def neuron(x: list[float], y: float, w: list[float], b: float) -> Nodes:
     loss = -y * np.log(p) - (1 - y) * np.log(1 - p)
     dp = -y / p + (1 - y) / (1 - p)
     dz = dp * p * (1 - p)
-    nodes = {
+    nodes: dict[str, tuple[Any, Any]] = {
         "w₁": (w[0], dz * x[0]),
         "w₂": (w[1], dz * x[1]),
         "b": (b, dz),

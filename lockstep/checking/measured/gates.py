@@ -158,7 +158,8 @@ def _gate(examination: Examination) -> Gate:
         for tensor, moves in zip(comparison.tensors, comparison.step.movement.T[1:], strict=True)
     ]
     in_updates = Power.of([comparison]).least.min(axis=0)[learning]
-    turns = comparison.gradients.budget.min(axis=0)[1:][learning] if comparison.gradients else []
+    gradients = comparison.gradients
+    turns = gradients.budget.min(axis=0)[1:][learning] if gradients else np.empty(0)
     return replace(
         gate, update_power=_median_power(in_updates), gradient_power=_median_power(turns)
     )

@@ -17,7 +17,7 @@ from lockstep.recording.arithmetic.control import Control
 from lockstep.recording.patching import Call, Depth
 
 WIDER: dict[Any, Any] = {
-    **dict.fromkeys(map(np.dtype, ["float32", "float16", jax.numpy.bfloat16]), np.dtype("float64")),
+    **dict.fromkeys(map(np.dtype, ["float32", "float16", "bfloat16"]), np.dtype("float64")),
     np.dtype("complex64"): np.dtype("complex128"),
 }
 DTYPE_PARAMETERS = "dtype", "new_dtype", "preferred_element_type"

@@ -36,7 +36,7 @@ FORMATS = [
 ]
 
 SINGLE_SOMEWHERE = fixed(
-    "float32", format=FLOAT32, loose=lambda used: (used > 1).any(axis=1).mean() > 0.5
+    "float32", format=FLOAT32, loose=lambda used: bool((used > 1).any(axis=1).mean() > 0.5)
 )
 """Rounding that is too coarse shows in most steps, wherever in them it happens."""
 

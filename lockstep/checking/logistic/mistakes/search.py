@@ -92,7 +92,8 @@ class Search:
 
     def _plausible(self, form: Form) -> bool:
         if form.guesses:
-            return sum((used > 1).sum() for used in self.failing.values()) >= LEAST_WRONG_VALUES
+            wrong = sum(int((used > 1).sum()) for used in self.failing.values())
+            return wrong >= LEAST_WRONG_VALUES
         if not form.loose:
             return True
         return 2 * sum(map(form.loose, self.failing.values())) > len(self.runs)
