@@ -37,8 +37,6 @@ KINDS_OF_PORT = {
     "another framework": {"keras", "jax"},
 }
 FAULTS = {"logic": jobs.logic_faults, "precision": jobs.precision_faults}
-NOT_ON_A_GPU = {"keras", "fused-sgd-kernel"}
-"""TensorFlow cannot share PyTorch's CUDA, and that bug is in a CPU kernel."""
 COUNTS = {"correct": 200, "narrower": 40, "logic": 200, "precision": 100}
 RULES = "assert_close, by the weights' dtype", "assert_close, by the narrowest dtype"
 
@@ -74,7 +72,7 @@ class Drawn:
 
 def draw(seed: int, group: str, number: int, device: str = "cpu") -> Drawn:
     """A job is drawn again until it has a port of the group's kind."""
-    left_out = NOT_ON_A_GPU if device == "gpu" else set()
+    left_out = {"keras"} if device == "gpu" else set()  # TensorFlow cannot share PyTorch's CUDA
     random = np.random.default_rng([seed, list(COUNTS).index(group), number])
     while True:
         job, problem, recipe = jobs.draw(int(random.integers(2**31)))
@@ -83,7 +81,6 @@ def draw(seed: int, group: str, number: int, device: str = "cpu") -> Drawn:
         kinds = list(filter(None, kinds))
         variant = str(random.choice(kinds[random.integers(len(kinds))]))
         faults = FAULTS[group](job, variant) if group in FAULTS else [None]
-        faults = [fault for fault in faults if fault not in left_out]
         if faults and (group != "narrower" or "autocast" in job.precision):
             return Drawn(group, job, problem, recipe, variant, faults[random.integers(len(faults))])
 

@@ -164,7 +164,7 @@ def variants(job: Job) -> list[str]:
             "checkpointing": job.norm != "batch",  # the replay would update the statistics again
             "accumulation": job.norm != "batch",
             "foreach": True,
-            "fused": not fused_is_broken(job),
+            "fused": True,
             "compile": compiled and job.dropout in (0.0, 0.1) and job.dropped == "elements",
             "keras": True,
             "jax": True,
@@ -246,7 +246,6 @@ def precision_faults(job: Job, variant: str) -> list[str]:
         "adam-state-in-float16": adam,
         "optimizer-state-in-bfloat16": single,
         "adam-betas-in-bfloat16": adam and not wide_weights and variant == "keras",
-        "fused-sgd-kernel": fused_is_broken(job) and variant == "foreach",
         "loss-scale-underflows": half,
         "loss-scale-overflows": half,
         # Adam divides a constant factor out again, and so does a clip that always binds.
@@ -266,14 +265,6 @@ def precision_faults(job: Job, variant: str) -> list[str]:
         "softmax-shifted-by-mask": own_softmax and not single,
     }
     return offered(in_loop if variant == "compile" else in_loop | in_model)
-
-
-def fused_is_broken(job: Job) -> bool:
-    """On the CPU, PyTorch 2.13's fused SGD leaves whole vectors of bfloat16 weights unchanged.
-
-    The fault `fused-sgd-kernel` is that bug itself, and must go when PyTorch mends it.
-    """
-    return job.optimizer == "sgd" and job.precision == "bfloat16-weights"
 
 
 def in_torch(variant: str) -> bool:

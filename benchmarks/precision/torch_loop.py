@@ -95,8 +95,6 @@ def make_optimizer(model, job, settings, variant, fault):
         {"params": [p for p in model.parameters() if p.ndim == 1], "weight_decay": vector_decay},
     ]
     kernel = {variant: True} if variant in ("foreach", "fused") else {}
-    if fault == "fused-sgd-kernel":
-        kernel = {"fused": True}
     if job.optimizer == "sgd":
         nesterov = fault == "nesterov"
         return torch.optim.SGD(groups, momentum=settings.momentum, nesterov=nesterov, **kernel)
