@@ -12,7 +12,7 @@ EXIT_CODES = {"match": 0, "mismatch": 1, "error": 2, "inconclusive": 3}
 CONTROL_CHARACTERS = r"[\x00-\x08\x0b-\x1f\x7f-\x9f]"  # a terminal would obey them
 GRAVEST_FIRST: list[Verdict] = ["mismatch", "error", "inconclusive", "match"]
 Outcome = Literal["passed", "failed", "inconclusive", "not run"]
-FaultIn = Literal["forward pass", "update", "logging"]
+FaultIn = Literal["data", "forward pass", "backward pass", "update", "logging"]
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,43 @@ class Diagnosis(Record):
     detail: str = ""
     factor: float | None = None
     """The fitted rate factor, penalty strength or epsilon, where the cause has one."""
+
+
+@dataclass(frozen=True)
+class Place(Record):
+    """An operation in one side's code."""
+
+    file: str
+    line: int
+    module: str
+    """Its layer's path."""
+    operation: str
+    settings: dict[str, Any]
+    """Those that the other side's operation does not share."""
+    called_at: str | None
+    made_at: str | None
+    """A library's layer has two lines. One of these is the other one, as `file:line`."""
+    source: dict[int, str] = unlisted()
+    """The lines around it."""
+
+
+@dataclass(frozen=True)
+class LayerGap:
+    """How far a layer's output lies from the nearest tensor of the reference's, as a share."""
+
+    name: str
+    gap: float
+    is_blamed: bool
+
+
+@dataclass(frozen=True)
+class Location(Record):
+    """Where the sides part. A side that no framework runs has no place."""
+
+    port: Place | None
+    reference: Place | None
+    message: str
+    layers: list[LayerGap] | None = unlisted()
 
 
 @dataclass(frozen=True)
@@ -86,6 +123,11 @@ class Mismatch:
     diagnoses: list[Diagnosis] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     """Those that the port gave while it ran."""
+    location: Location | None = None
+    only_with: str | None = None
+    """What the fault disappears without, such as `the port compiled`."""
+    observations: list[str] = field(default_factory=list)
+    """What is plain about the wrong tensors, where no cause fits."""
 
 
 @dataclass(frozen=True)
@@ -127,6 +169,18 @@ class Finding(Record):
     @property
     def fault_in(self) -> FaultIn | None:
         return getattr(self.evidence, "fault_in", None)
+
+    @property
+    def location(self) -> Location | None:
+        return getattr(self.evidence, "location", None)
+
+    @property
+    def only_with(self) -> str | None:
+        return getattr(self.evidence, "only_with", None)
+
+    @property
+    def observations(self) -> list[str]:
+        return getattr(self.evidence, "observations", [])
 
     @property
     def diagnoses(self) -> list[Diagnosis]:
@@ -271,6 +325,8 @@ class Result(Finding, Shown):
     pairing: Paired | None = None
     parameter_names: list[str] | None = unlisted()
     """Those of the columns of a run's `parameters`."""
+    tensor_shares: dict[str, Array] | None = unlisted()
+    """For another model: the share of its budget that each tensor used at each step."""
     points: tuple[Array, Array, Array] | None = unlisted()
     """Features, labels and start, where there are two features to draw."""
 

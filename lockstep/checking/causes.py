@@ -15,6 +15,7 @@ class Cause:
     fix: str
     fix_against_reference: str | None = None
     """Where the standard is a user's reference, which may do what `fix` advises against."""
+    does_against_reference: str | None = None
 
 
 _CATALOGUE = [
@@ -119,21 +120,29 @@ _CATALOGUE = [
         "decoupled-decay",
         "Decays the weights outside the optimizer, as Keras's weight_decay does.",
         "Add l2·w to the gradient before the optimizer sees it: Adam, not AdamW.",
+        "Decay as the reference does: AdamW if it is decoupled, or else a penalty in the gradient.",
+        "Has a decoupled decay where the reference has an L2 penalty, or the other way round.",
     ),
     Cause(
         "momentum-average",
         "Keeps a moving average of the gradients where PyTorch keeps a decaying sum.",
         "Keep a sum: velocity = 0.9·velocity + gradient.",
+        "Give the port the reference's dampening.",
+        "Dampens its momentum otherwise than the reference does.",
     ),
     Cause(
         "adam-epsilon",
         "Uses another epsilon in Adam, or adds it elsewhere, as Keras does.",
         "Add 1e-8 to the root of the bias-corrected second moment.",
+        "Give Adam the reference's epsilon, in its place. Keras adds it before the bias "
+        "correction, which in PyTorch is eps / √(1 − β₂ᵗ) at step t.",
+        "Uses another epsilon in Adam than the reference, or adds it elsewhere.",
     ),
     Cause(
         "adam-bias-correction",
         "Omits Adam's bias correction, or miscounts its steps.",
         "Divide each moment by 1 − βᵗ, with t = 1 at the first step.",
+        "Correct Adam's bias if the reference does.",
     ),
     Cause(
         "last-batch",
@@ -144,6 +153,9 @@ _CATALOGUE = [
         "mean-of-means",
         "Averages the means of unequal shards.",
         "Add up the workers' sums, and divide once by the batch's rows.",
+        "Weigh the micro-batches as the reference does. To count each token once, sum their losses "
+        "and divide by the tokens of the whole batch.",
+        "Averages its micro-batches otherwise than the reference does.",
     ),
     Cause(
         "worker-scaling",
@@ -186,16 +198,104 @@ _CATALOGUE = [
         "Trains as the reference does, but logs another loss.",
         "Yield what the reference yields, such as this batch's loss and not a running mean.",
     ),
+    Cause(
+        "schedule",
+        "Has another rate than the reference from some step on.",
+        "Give the port the reference's warm-up and schedule, and step it as often and at the same "
+        "point.",
+    ),
+    Cause(
+        "other-optimizer",
+        "Runs another optimizer than the reference.",
+        "Use the reference's optimizer.",
+    ),
+    Cause(
+        "adam-betas",
+        "Has other betas in Adam than the reference.",
+        "Give Adam the reference's β₁ and β₂.",
+    ),
+    Cause(
+        "rmsprop-epsilon",
+        "Uses another epsilon in RMSprop than the reference, or adds it elsewhere.",
+        "Give RMSprop the reference's epsilon, in its place. PyTorch adds it after the root, and "
+        "Keras and Optax inside (eps_in_sqrt).",
+    ),
+    Cause(
+        "rmsprop-decay",
+        "Averages RMSprop's squares at another rate than the reference.",
+        "Give RMSprop the reference's: alpha in PyTorch, rho in Keras, decay in Optax.",
+    ),
+    Cause(
+        "momentum-strength",
+        "Has another momentum than the reference.",
+        "Give the optimizer the reference's momentum.",
+    ),
+    Cause(
+        "momentum-rate",
+        "Applies the rate on the other side of the velocity, which shows when the rate changes.",
+        "Apply the rate where the reference does: Keras puts it inside the velocity, and PyTorch "
+        "outside.",
+    ),
+    Cause(
+        "nesterov",
+        "Differs from the reference in Nesterov's momentum.",
+        "Set nesterov as the reference does.",
+    ),
+    Cause(
+        "gradient-clipping",
+        "Clips its gradients otherwise than the reference.",
+        "Clip as the reference does, at its limit. Keras's clipnorm is for each tensor, and "
+        "global_clipnorm for all together.",
+    ),
+    Cause(
+        "optimizer-state-reset",
+        "Differs from the reference in keeping the optimizer's state.",
+        "Keep the optimizer's state where the reference does: save and load it with the weights.",
+    ),
+    Cause(
+        "norm-momentum",
+        "Moves a running statistic at another momentum than the reference.",
+        "Weigh each batch as the reference does. That weight is PyTorch's momentum, and 1 − "
+        "momentum in Keras and Flax.",
+    ),
+    Cause(
+        "norm-variance",
+        "Differs from the reference in whether its running variance is unbiased.",
+        "Scale the batch's variance as the reference does: PyTorch by n / (n − 1), and Keras and "
+        "Flax not at all.",
+    ),
+    Cause(
+        "eval-mode",
+        "Runs a layer in another mode than the reference.",
+        "Put the model in the reference's mode: call train() again after each validation, or pass "
+        "training=True.",
+    ),
+    Cause(
+        "different-data",
+        "Trains on another batch than the reference.",
+        "Give the port the reference's rows, in its order and with its preprocessing.",
+    ),
 ]
 CAUSES = {cause.id: cause for cause in _CATALOGUE}
+IN_SETTINGS = CAUSES.keys() - {
+    *("stale-gradient", "gradient-clipping", "optimizer-state-reset", "schedule", "gradient-sign")
+}
+"""Where one of these is in the update, the line to change is the one that made the optimizer."""
 
 
-def diagnosis(
-    id: str, detail: str = "", factor: float | None = None, against_reference: bool = False
-) -> Diagnosis:
+def diagnosis(id: str, detail: str = "", factor: float | None = None) -> Diagnosis:
+    return Diagnosis(id, CAUSES[id].does, CAUSES[id].fix, detail, factor)
+
+
+def against_reference(id: str, detail: str = "", factor: float | None = None) -> Diagnosis:
+    """Where the standard is a user's reference, whatever that does."""
     cause = CAUSES[id]
-    fix = (against_reference and cause.fix_against_reference) or cause.fix
-    return Diagnosis(id, cause.does, fix, detail, factor)
+    does = cause.does_against_reference or cause.does
+    return Diagnosis(id, does, cause.fix_against_reference or cause.fix, detail, factor)
+
+
+def both_sides(true: object, own: object) -> str:
+    return f"the reference {true}; the port {own}"
 
 
 def manual() -> str:

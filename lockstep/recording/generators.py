@@ -1,7 +1,7 @@
 """Following a user's generator with the recorder, and watching it for what it does not yield."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -11,8 +11,9 @@ from lockstep.recording.arithmetic.control import Control
 from lockstep.recording.plan import Step
 from lockstep.recording.recorder import Recorder, drain
 from lockstep.recording.tensors import shape_of, to_array, widened
+from lockstep.recording.tracing.tracer import Tracer
 from lockstep.recording.trees import as_given, flattened, with_arrays
-from lockstep.recording.values import Opening, Recording, Use
+from lockstep.recording.values import Opening, Recording, Settings, Use
 from lockstep.recording.watch import Watch
 from lockstep_spec import Array, InputError, Problem, Recipe, Steps, Train
 
@@ -25,14 +26,24 @@ def record_generator(
     plan = recorder.plan
     if plan.conditions.widened:  # code that uses no framework can only follow these
         problem, recipe = with_arrays(problem, widened), replace(recipe, dtype="float64")
-    updates: list[Step] = []
+    latest: list[Step] = []
+    settings: list[list[Settings]] = []
 
-    def keep_latest(step: Step) -> dict[str, Array]:
-        updates[:] = [step]
+    def keep(step: Step) -> dict[str, Array]:
+        latest[:] = [step]
+        settings.append(step.optimizers)
         return {}
 
     control = Control(recorder)
-    watch = Watch(keep_latest, surveys=plan.survey, compiles=plan.compiles, wants_gradients=True)
+    watch = Watch(
+        keep,
+        surveys=plan.survey,
+        compiles=plan.compiles,
+        wants_gradients=True,
+        wants_raw_gradients=plan.inquiry is not None,
+    )
+    # A generator may train first and yield afterwards. Until it yields, only its updates count.
+    tracer = Tracer(plan.inquiry, lambda: 1 + (recorder.steps or watch.steps))
 
     def steps() -> Iterator[Step]:
         twins: dict[str, str] = {}
@@ -40,18 +51,23 @@ def record_generator(
         for number, (loss, tensors) in enumerate(checked(train(given, recipe)), start=1):
             watch.end_step()
             control.end_step()
-            # Where the generator trains first and yields afterwards, the latest update is not this.
-            update = updates.pop() if updates and watch.steps == number else Step(None, {})
+            update = latest.pop() if latest and watch.steps == number else Step(None, {})
             if number == 1:
                 twins = _twins(tensors, update.tensors)
                 recorder.opening = _opening(watch.opening, tensors, twins, plan.survey)
-            gradients = {k: update.gradients[v] for k, v in twins.items() if v in update.gradients}
-            yield Step(loss, tensors, gradients, update.optimizers)
+            gradients, raw = (
+                {name: seen[twin] for name, twin in twins.items() if twin in seen}
+                for seen in (update.gradients, update.raw_gradients)
+            )
+            optimizers = next(iter(settings[number - 1 : number]), [])
+            yield Step(loss, tensors, gradients, optimizers, raw_gradients=raw)
 
-    if plan.shapes:  # logistic regression is judged as it is written
-        return drain(recorder, steps())
-    with control.applied(), watch.watching() if plan.notes_updates else nullcontext():
-        return control.completed(drain(recorder, steps()))
+    with ExitStack() as stack:
+        if not plan.shapes:  # logistic regression is judged as it is written
+            stack.enter_context(control.applied())
+            stack.enter_context(watch.watching() if plan.notes_updates else nullcontext())
+        stack.enter_context(tracer.applied())
+        return replace(control.completed(drain(recorder, steps())), trace=tracer.finish())
 
 
 def checked(steps: object) -> Steps:

@@ -7,6 +7,7 @@ from typing import Any
 from lockstep.recording.links import Pairing
 from lockstep.recording.parts import Parts
 from lockstep.recording.pins import Pins, stored_in
+from lockstep.recording.samples import Inquiry
 from lockstep.recording.steering import Steering
 from lockstep.recording.values import Recording, Settings, Shapes, tensors_of
 from lockstep_spec import Array
@@ -52,10 +53,11 @@ class Plan:
     store: str | None = None
     """The folder in which to keep every step's tensors and gradients whole."""
     conditions: Conditions = Conditions()
+    inquiry: Inquiry | None = None
 
     @property
     def notes_updates(self) -> bool:
-        return self.updates or self.survey
+        return self.updates or self.survey or self.inquiry is not None
 
     @property
     def outputs(self) -> list[Pins]:
@@ -78,3 +80,5 @@ class Step:
     optimizers: list[Settings] = field(default_factory=list)
     writable: set[str] | None = None
     """The tensors that can take a pin now, if not all can."""
+    raw_gradients: Mapping[str, Array] = field(default_factory=dict)
+    """As the backward passes left them. Only an inquiry needs these."""

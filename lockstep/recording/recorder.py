@@ -11,6 +11,7 @@ import numpy as np
 from lockstep.recording.parts import find_parts, split, split_quantities
 from lockstep.recording.pins import require_room, stored_in
 from lockstep.recording.plan import Plan, Step
+from lockstep.recording.samples import Sampler
 from lockstep.recording.sketch import sketch, width
 from lockstep.recording.steering import Steerer, Steering
 from lockstep.recording.tensors import (
@@ -52,6 +53,7 @@ class Recorder:
         """By the side's own names. Whoever runs the side fills it in before the first step."""
         self._seen, self._own_shapes = plan.blank(), plan.shapes or {}
         self._whole: list[Quantity] = []
+        self._sampler: Sampler | None = None
         self._left_out: dict[str, Array] = {}
         self._pending: list[tuple[list[Any], list[Array]]] = []
         self._pending_bytes = 0
@@ -94,6 +96,8 @@ class Recorder:
             device=", ".join(sorted(filter(None, devices))) or None,
             dtype=dtype_of(next(iter(live.values()))),
         )
+        if self.plan.inquiry:
+            self._sampler = Sampler(self.plan.inquiry, self._seen.tensors)
         self._send(self._seen)
 
     def add(self, step: Step) -> dict[str, Array]:
@@ -111,18 +115,23 @@ class Recorder:
         self.steps += 1
         if step.loss is None:
             self._seen = replace(self._seen, shows_loss=False)
-        if plan.pairing or plan.steering:
+        if plan.pairing or plan.steering or plan.inquiry:
             copies = {name: to_array(copy) for name, copy in copies.items()}
         if plan.pairing:
             self._note_strays(copies)
-        values = self.steerer.reported(self.as_reference(copies))
+        actual = self.as_reference(copies)
+        values = self.steerer.reported(actual)
         if plan.leave and self.steps % plan.leave.every == 0:
             plan.leave.append(values)
         if plan.store:
             stored_in(plan.store, self._whole)[0].append(values)
         in_parts = split(values, plan.parts)
         self._queue([loss, *(in_parts[t.name] for t in self._seen.tensors)], self._update_of(step))
-        return self._pins(values, step.writable) if self.wants_more else {}
+        pins = self._pins(values, step.writable) if self.wants_more else {}
+        if self._sampler:
+            gradients = map(self.as_reference, (step.raw_gradients, step.gradients))
+            self._sampler.add(*(split(own, plan.parts) for own in (actual, pins, *gradients)))
+        return self.as_own(pins) if pins else {}
 
     def as_reference(self, own: Mapping[str, Any]) -> dict[str, Any]:
         return self.plan.pairing.as_reference(own) if self.plan.pairing else dict(own)
@@ -134,7 +143,8 @@ class Recorder:
     def finish(self) -> Recording:
         self._flush()
         seconds = self._first_flushed - self._began, self._flushed - self._began
-        return replace(self._seen, first_seconds=seconds[0], seconds=seconds[1])
+        samples = self._sampler.finish() if self._sampler else None
+        return replace(self._seen, first_seconds=seconds[0], seconds=seconds[1], samples=samples)
 
     def _pins(self, values: Mapping[str, Array], writable: set[str] | None) -> dict[str, Array]:
         pins = self.steerer.pins(self.steps)
@@ -142,7 +152,7 @@ class Recorder:
             reachable = self.plan.pairing.known_from(writable) if self.plan.pairing else writable
             pins = {name: pin for name, pin in pins.items() if name in reachable}
         self.steerer.pinned(values, pins)
-        return self.as_own(pins) if pins else {}
+        return pins
 
     def _update_of(self, step: Step) -> list[Array]:
         """Keep what the optimizer was given. Returns the gradients' part of the row."""

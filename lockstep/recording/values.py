@@ -10,6 +10,7 @@ import numpy as np
 
 from lockstep.recording import sketch
 from lockstep.recording.formats import FLOAT64, Format
+from lockstep.recording.tracing.traces import Trace
 from lockstep_spec import Array, shards
 
 Kind = Literal["loss", "parameter", "buffer", "counter"]
@@ -89,6 +90,24 @@ class Draw:
 
 
 @dataclass(frozen=True, eq=False)
+class Samples:
+    """Some elements of each tensor, with a row per step. They are NaN where they were not seen."""
+
+    before: Array
+    after: Array
+    raw: Array
+    """The gradient as the backward passes left it."""
+    given: Array
+    """As the optimizer got it, and so after any clipping in the loop."""
+    raw_lengths: Array
+    given_lengths: Array
+    """Of each whole tensor's gradient."""
+    whole_before: dict[str, Array]
+    whole_after: dict[str, Array]
+    """The tensors that an inquiry asked for, around its step."""
+
+
+@dataclass(frozen=True, eq=False)
 class Recording:
     tensors: list[Quantity] = field(default_factory=list)
     table: Array = field(default_factory=lambda: np.empty((0, 1)))
@@ -116,6 +135,9 @@ class Recording:
     masks_repeat_at: int | None = None
     """The first step whose masks would have had an earlier step's seed."""
     draws: list[Draw] = field(default_factory=list)
+    samples: Samples | None = None
+    trace: Trace | None = None
+    """These two come from an inquiry."""
 
     error: str | None = None
     odd_step: list[Quantity] | None = None

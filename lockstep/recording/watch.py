@@ -33,6 +33,7 @@ class Watch:
     """Whether to note each tensor's place in its model."""
     compiles: bool = True
     wants_gradients: bool = False
+    wants_raw_gradients: bool = False
     in_script: bool = False
     """A generator yields its own tensors, so it is only watched for what it does not yield."""
     wanted_start: Mapping[str, Array] = field(default_factory=dict)

@@ -1,16 +1,13 @@
 """The summary of a verdict, as `compare` and `check` give one."""
 
-import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from itertools import islice
-from textwrap import shorten
-from typing import Any
 
-from lockstep.reporting import gates, pairing
+from lockstep.reporting import explanation, gates, pairing
 from lockstep.reporting.words import (
     MOST_TABLE_ROWS,
     PARAMETERS_SHOWN,
+    TENSORS_SHOWN,
     Grid,
     Summary,
     described,
@@ -21,17 +18,7 @@ from lockstep.results import Result, Run, TensorState, listing
 
 LOSSES_SHOWN = 20  # the example's whole run
 END_LOSSES = 5  # at each end of a longer run
-TENSORS_SHOWN = 5  # in the terminal, where a mismatch should fit on one screen
-WARNINGS_SHOWN = 2  # the first are usually the telling ones, and JSON has all
-WARNING_LENGTH = 300  # PyTorch's about broadcasting fits
 
-UNTELLING = re.compile("^ema_|^initial_|foreach|fused")  # options that change no update
-
-PLACES = {
-    "forward pass": "In the forward pass: the loss differs at equal parameters.",
-    "update": "After the forward pass: in the gradient, the optimizer or a running statistic.",
-    "logging": "In the logging: the loss differs, but every tensor agrees.",
-}
 METHODS = {
     "pinned": "Both sides took each step from the same parameters.",
     "free": "Both sides ran freely, so their rounding could grow from step to step.",
@@ -99,16 +86,19 @@ def _headline(result: Result) -> str:
     )
     if where := result.first_divergence:
         case = f" of case {result.case}" if len(result.cases) > 1 else ""
-        return f"mismatch at step {where.step}{case}, in {where.quantity}{judged}"
+        is_placed = result.location and result.fault_in != "update"
+        place = f"the {result.fault_in}" if is_placed else where.quantity
+        return f"mismatch at step {where.step}{case}, in {place}{judged}"
     is_copied = result.verdict == "match" and result.pairing and result.pairing.copied_into
     return result.verdict + ", from one start" * bool(is_copied) + judged
 
 
 def _statements(result: Result) -> list[tuple[str, str]]:
     said = _strength(result) if result.verdict == "match" else []
+    said += explanation.of_place(result)
     said += [("", result.message)] if result.message else []
     if result.verdict == "mismatch":
-        said += _explanation(result)
+        said += explanation.statements(result)
     elif result.verdict == "inconclusive" and (steps := result.power_through_step):
         stop = f"To stop there, give --steps {steps}, or steps={steps} in Python."
         said.append(("so far", f"The run matches through step {steps:,}. {stop}"))
@@ -160,52 +150,6 @@ def unjudged(result: Result) -> Iterator[str]:
 
 def _still(tensor: TensorState) -> str:
     return tensor.name + f" from step {tensor.still_from}" * (tensor.still_from != 1)
-
-
-def _explanation(result: Result) -> list[tuple[str, str]]:
-    said = [("where", PLACES[result.fault_in])] if result.fault_in else []
-    said += _optimizers(result)
-    for number, cause in enumerate(result.diagnoses):
-        name = f"{cause.id} ({cause.detail})" if cause.detail else cause.id
-        does = cause.does[0].lower() + cause.does[1:]
-        said += [("also" if number else "cause", f"{name}. The port {does}"), ("fix", cause.fix)]
-    if result.tensors and not result.diagnoses:  # other names or another length explain themselves
-        said.append(("cause", "Unknown. Only some mistakes could be tried, and no trial fitted."))
-    warnings = (shorten(text, WARNING_LENGTH, placeholder=" …") for text in result.warnings)
-    said += [("the port warned", text) for text in islice(warnings, WARNINGS_SHOWN)]
-    return said
-
-
-def _optimizers(result: Result) -> list[tuple[str, str]]:
-    """Where they differ. Two frameworks have other words, so each side then gives its main ones."""
-    sides = {
-        name: result.runs[name].optimizers for name in ("reference", "port") if name in result.runs
-    }
-    if len(sides) < 2 or not all(sides.values()) or result.fault_in == "forward pass":
-        return []
-    own, other = (
-        {(k, str(v)) for group in groups for k, v in group.items()} for groups in sides.values()
-    )
-    if not (keys := {key for key, _ in own ^ other}):
-        return []
-
-    def described(group: dict[str, Any]) -> str:
-        shown = {
-            k: v
-            for k, v in group.items()
-            if k in keys and k != "optimizer" and not UNTELLING.search(k)
-        }
-        words = (
-            f"{k}={v:.6g}" if isinstance(v, float) else f"{k}={v}"
-            for k, v in shown.items()
-            if v is not False
-        )
-        return f"{group['optimizer']}({', '.join(words)})"
-
-    return [
-        (f"{name}'s optimizer", listing(dict.fromkeys(map(described, groups)), TENSORS_SHOWN))
-        for name, groups in sides.items()
-    ]
 
 
 def _tensors(result: Result) -> Grid:

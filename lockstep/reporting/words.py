@@ -7,6 +7,7 @@ from lockstep.results import Understood
 from lockstep_spec import Recipe
 
 MOST_TABLE_ROWS = 5000  # on a page: more would make it slow to open
+TENSORS_SHOWN = 5  # in the terminal, where a mismatch should fit on one screen
 PARAMETERS_SHOWN = 12  # about a line of names
 
 

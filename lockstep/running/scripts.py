@@ -153,7 +153,7 @@ class RunScript:
                 Path(self.overlay), Path(self.temporary), map(Path, self.ours)
             )
             preloading.note_frameworks(self._notes)
-            with warnings_given() as given, follower.control.applied(), follower.watch.watching():
+            with warnings_given() as given, follower.following():
                 self._execute(overlay)
                 follower.script_ended()
         except BaseException as error:

@@ -45,6 +45,9 @@ class Generator:
     def widened(self) -> Self:
         return replace(self, conditions=Conditions(widened=True))
 
+    def on_cpu(self) -> Self:
+        return replace(self, side=replace(self.side, device="cpu"))
+
 
 @dataclass(frozen=True, eq=False)
 class LiveScript:
@@ -76,6 +79,10 @@ class LiveScript:
 
     def widened(self) -> Self:
         return replace(self, conditions=Conditions(widened=True), start=self.widened_start)
+
+    def on_cpu(self) -> Self:
+        """With the GPUs hidden. A script that insists on one then fails."""
+        return replace(self, launcher=replace(self.launcher, devices={}), device="cpu", _sides=[])
 
     def _run(self, plan: Plan) -> Recording:
         scratch = self.launcher.scratch

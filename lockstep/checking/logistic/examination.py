@@ -83,7 +83,15 @@ def judge_port(
     if finding.verdict != "mismatch":
         return audits, finding
     diagnoses = _explain_with_suite(side, audits, dtype) if own_data else explain(audits)
-    return audits, finding.with_evidence(diagnoses=diagnoses)
+    from lockstep.checking.logistic.whereabouts import located
+
+    where = finding.first_divergence
+    trial, comparison = next(
+        own for own in audits.items() if judge(own[1]).first_divergence == where
+    )
+    return audits, located(
+        finding.with_evidence(diagnoses=diagnoses), side, trial, comparison.format
+    )
 
 
 def sum_up(audits: Audits) -> Finding:

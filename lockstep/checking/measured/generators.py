@@ -8,8 +8,8 @@ import numpy as np
 from lockstep.checking.comparison import Comparison
 from lockstep.checking.judge import names_of
 from lockstep.checking.measured.examination import Examination
+from lockstep.checking.measured.explaining import explained
 from lockstep.checking.measured.gates import Gated, examine
-from lockstep.checking.measured.mistakes import explained
 from lockstep.checking.measured.pairing.choice import SURVEY, Choice, choose
 from lockstep.checking.measured.randomness import in_view_of_randomness
 from lockstep.checking.measured.reference import Reference
@@ -54,7 +54,7 @@ def judge_model(
     amend = choice.with_strays if choice else lambda comparison, plain: comparison
     gated = examine(candidate, reference, known.side.scratch.path(), dtype, amend)
     gated = replace(gated, deciding=_in_context(gated.deciding, known.problem, choice))
-    finding = explained(gated, subject)
+    finding = explained(gated, subject, known.side.scratch.path())
     result = result_of(finding, _remarks(finding, gated, subject is not None, dtype), gated)
     cases = [replace(result.runs["port"], name="setup")]
     runs = {"port": gated.port, "reference": reference.plain}

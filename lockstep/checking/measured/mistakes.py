@@ -1,22 +1,18 @@
-"""The mistakes that can be confirmed without knowing the model.
+"""The mistakes that show in the first steps' tensors, and so need no gradients.
 
-Each test reads the first steps' whole tensors or makes a brief run, and yields what it confirms.
+Each test reads those tensors or makes a brief run, and yields what it confirms.
 """
 
 from collections.abc import Iterator
-from functools import partial
 
 import numpy as np
 
-from lockstep.checking import causes
+from lockstep.checking.causes import against_reference
 from lockstep.checking.judge import names_of
 from lockstep.checking.measured import lengths
 from lockstep.checking.measured.floor import OWN_ROUNDING
-from lockstep.checking.measured.gates import Gated
-from lockstep.checking.measured.randomness import other_rates
 from lockstep.checking.measured.suspect import CLEARLY_BETTER, Suspect, length
-from lockstep.results import Diagnosis, Finding
-from lockstep.running.subjects import Generator
+from lockstep.results import Diagnosis
 from lockstep_spec import ADAM_BETAS
 
 REPLAYED_STEPS = 5  # enough for momentum and Adam to tell a rate from a scaled gradient
@@ -26,37 +22,10 @@ LEAST_FACTOR = 1e-12  # a port that moves less than this has no rate to speak of
 SAME_FACTOR = 1e-4  # two fitted factors this close are one, even in float32
 ALONG = 0.9  # the cosine of two vectors that rounding could make hard to tell apart
 
-# These change the first loss, though the model computes what it should.
-NOT_IN_THE_FORWARD_PASS = {"initial-values", "loss-after-update", "loss-scale"}
 
-diagnosis = partial(causes.diagnosis, against_reference=True)
-
-
-def explained(gated: Gated, generator: Generator | None) -> Finding:
-    """The finding, with the causes that can be confirmed. `generator` is the port as written."""
-    examination, narrowing = gated.deciding, gated.narrowing
-    finding, port, comparison = examination.finding, examination.port, examination.comparison
-    if finding.verdict != "mismatch" or comparison is None:
-        return finding
-    is_widened, found = examination.reference.is_widened, []
-    if dropout := other_rates(examination.base, port):
-        found.append(dropout)
-    # As written, a narrower port would pass for almost any other mistake.
-    is_readable = gated.shows_logic and (is_widened or not narrowing)
-    if port.head and finding.tensors and is_readable and not found:
-        generator = generator.widened() if generator and is_widened else generator
-        suspect = Suspect(port, generator, examination.reference, comparison)
-        tests = _other_loss, _other_start, _used_transposed, _frozen, _scaled, _decayed, _stale
-        with np.errstate(all="ignore"):
-            found = [confirmed for test in tests for confirmed in test(suspect)]
-    if narrowing and not (narrowing.is_allowed and gated.gates["precision"].outcome != "failed"):
-        found.append(narrowing.diagnosis)
-    if finding.fault_in == "logging" and not found:
-        found.append(diagnosis("loss-logging"))
-    ids = [confirmed.id for confirmed in found]
-    if finding.fault_in == "forward pass" and NOT_IN_THE_FORWARD_PASS.intersection(ids):
-        finding = finding.with_evidence(fault_in=None)
-    return finding.with_evidence(diagnoses=[found[ids.index(id)] for id in dict.fromkeys(ids)])
+def in_first_steps(suspect: Suspect) -> Iterator[Diagnosis]:
+    for test in _other_loss, _other_start, _used_transposed, _frozen, _scaled, _decayed, _stale:
+        yield from test(suspect)
 
 
 def _other_loss(suspect: Suspect) -> Iterator[Diagnosis]:
@@ -66,15 +35,17 @@ def _other_loss(suspect: Suspect) -> Iterator[Diagnosis]:
     own, true = suspect.port.losses[:steps], suspect.comparison.expected[:steps, 0]
     budgets, rows = suspect.budgets[:steps, 0], suspect.reference.batch_rows
     if steps >= LEAST_VALUES and (np.abs(own[:-1] - true[1:]) <= budgets[1:]).all():
-        yield diagnosis("loss-after-update")
+        yield against_reference("loss-after-update")
     ratio = own[0] / true[0]
     is_plain = steps >= LEAST_VALUES and budgets[0] < CLEARLY_BETTER * abs(own[0] - true[0])
     summed = rows * np.rint(ratio / rows)
     if summed > 1 and abs(own[0] / summed - true[0]) <= budgets[0]:
-        yield diagnosis("sum-not-mean", f"the loss is {summed:g} times the reference's", summed)
+        yield against_reference(
+            "sum-not-mean", f"the loss is {summed:g} times the reference's", summed
+        )
     # The ratio has the first step's rounding in it, beside each step's own.
     elif is_plain and (np.abs(own / ratio - true) <= budgets + budgets[0]).all():
-        yield diagnosis("loss-scale", f"by {ratio:.6g}", ratio)
+        yield against_reference("loss-scale", f"by {ratio:.6g}", ratio)
 
 
 def _other_start(suspect: Suspect) -> Iterator[Diagnosis]:
@@ -90,7 +61,7 @@ def _other_start(suspect: Suspect) -> Iterator[Diagnosis]:
         return length(first - second) < UNMOVED and length(first - suspect.start(name)) > rounding
 
     if names := list(filter(differs, suspect.wrong_from(1))):
-        yield diagnosis("initial-values", names_of(names))
+        yield against_reference("initial-values", names_of(names))
 
 
 def _used_transposed(suspect: Suspect) -> Iterator[Diagnosis]:
@@ -102,7 +73,7 @@ def _used_transposed(suspect: Suspect) -> Iterator[Diagnosis]:
             if suspect.follows(replay, np.s_[:1]) and suspect.fits(
                 name, 1, replay.whole(name, 1).T
             ):
-                yield diagnosis("transposed-parameter", name)
+                yield against_reference("transposed-parameter", name)
 
 
 def _frozen(suspect: Suspect) -> Iterator[Diagnosis]:
@@ -112,7 +83,7 @@ def _frozen(suspect: Suspect) -> Iterator[Diagnosis]:
     cast = OWN_ROUNDING * suspect.comparison.format.unit * lengths.sizes(port.until(1))[0, 1:]
     moved = dict(zip(port.shapes, (moves[0] > cast) | moves[1:].any(axis=0), strict=True))
     if len(port) > 1 and (frozen := [name for name in names if not moved[name]]):
-        yield diagnosis("frozen-parameter", names_of(frozen))
+        yield against_reference("frozen-parameter", names_of(frozen))
 
 
 def _scaled(suspect: Suspect) -> Iterator[Diagnosis]:
@@ -125,7 +96,7 @@ def _scaled(suspect: Suspect) -> Iterator[Diagnosis]:
     if not (abs(factor) > LEAST_FACTOR and all(fits)):
         return
     if factor < 0:  # optimizers refuse a negative rate, so this cannot be replayed
-        yield diagnosis("gradient-sign", factor=factor)
+        yield against_reference("gradient-sign", factor=factor)
         return
     rows = suspect.reference.batch_rows
     if suspect.has_rates_times(factor) or suspect.follows(
@@ -133,10 +104,10 @@ def _scaled(suspect: Suspect) -> Iterator[Diagnosis]:
     ):
         of_losses = suspect.port.losses[0] / suspect.reference.plain.losses[0]
         if rows > 1 and abs(factor / rows - 1) < SAME_FACTOR:
-            yield diagnosis("sum-not-mean", "in the gradient", rows)
+            yield against_reference("sum-not-mean", "in the gradient", rows)
         elif abs(of_losses - factor) < SAME_FACTOR * abs(1 - factor):
-            yield diagnosis("loss-scale", f"by {factor:.5g}, in the gradient too", factor)
-        yield diagnosis("learning-rate", f"{factor:.5g} times the rate", factor)
+            yield against_reference("loss-scale", f"by {factor:.5g}, in the gradient too", factor)
+        yield against_reference("learning-rate", f"{factor:.5g} times the rate", factor)
 
 
 def _decayed(suspect: Suspect) -> Iterator[Diagnosis]:
@@ -153,7 +124,7 @@ def _decayed(suspect: Suspect) -> Iterator[Diagnosis]:
     if rate and abs(shrink) < 1 and len(start) >= LEAST_VALUES and not is_along and all(fits):
         strength = shrink / rate
         how = f"{abs(strength):.2g} {'more' if strength > 0 else 'less'} than the reference's"
-        yield diagnosis("decay-strength", f"{how}, on {names_of(names)}", strength)
+        yield against_reference("decay-strength", f"{how}, on {names_of(names)}", strength)
 
 
 def _stale(suspect: Suspect) -> Iterator[Diagnosis]:
@@ -162,7 +133,7 @@ def _stale(suspect: Suspect) -> Iterator[Diagnosis]:
         return
     first = {name: suspect.pair(name, 1)[1] - suspect.start(name) for name in names}
     if all(suspect.fits(name, 2, suspect.pair(name, 2)[1] + first[name]) for name in names):
-        yield diagnosis("stale-gradient")
+        yield against_reference("stale-gradient")
         return
     # Adam's second step over its first is f(ρ), for the ratio ρ of the two gradients. Solve the
     # reference's for ρ, which has two roots, and see whether the port's is f(1 + ρ).
@@ -176,4 +147,4 @@ def _stale(suspect: Suspect) -> Iterator[Diagnosis]:
     known = np.isfinite(predicted + own).all(axis=0)
     left, explained = np.abs(predicted - own).min(axis=0)[known], np.abs(true - own)[known]
     if len(left) >= LEAST_VALUES and np.median(left) < CLEARLY_BETTER * np.median(explained):
-        yield diagnosis("stale-gradient")
+        yield against_reference("stale-gradient")

@@ -51,7 +51,7 @@ class Narrowing:
     @property
     def diagnosis(self) -> Diagnosis:
         where = "in the arithmetic" if self.quantity == "loss" else f"for {self.quantity}"
-        found = causes.diagnosis("lower-precision", f"{self.format.name}, {where}", None, True)
+        found = causes.against_reference("lower-precision", f"{self.format.name}, {where}")
         if self.is_allowed:
             return found
         option = f"--dtype {self.format.name.lower()}"

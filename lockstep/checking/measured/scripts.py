@@ -10,8 +10,8 @@ from lockstep.checking.comparison import Comparison
 from lockstep.checking.judge import differs_in_loss_alone, names_of
 from lockstep.checking.measured.blind_spots import in_view_of_copies, in_view_of_late_changes
 from lockstep.checking.measured.examination import Examination
+from lockstep.checking.measured.explaining import explained
 from lockstep.checking.measured.gates import Gated, examine
-from lockstep.checking.measured.mistakes import explained
 from lockstep.checking.measured.pairing.choice import LOAD_EQUAL_WEIGHTS, Choice, Gradients, choose
 from lockstep.checking.measured.pairing.proposals import Proposal
 from lockstep.checking.measured.randomness import in_view_of_randomness
@@ -86,13 +86,14 @@ def judge_scripts(
     if paired.starts and not sides.copied_into:
         return Result(Inconclusive(), f"{NO_COMMON_START} {LOAD_EQUAL_WEIGHTS}", pairing=paired)
 
-    gated = _examined(sides.aligned(choice.proposal), choice, steps, dtype, pins_path)
+    aligned = sides.aligned(choice.proposal)
+    gated = _examined(aligned, choice, steps, dtype, pins_path)
     examination = choice.unless_a_guess(in_view_of_randomness(gated.deciding))
     examination = in_view_of_copies(in_view_of_late_changes(examination))
     if doubt := _crossed_values(sides, choice, examination):
         examination = replace(examination, finding=Finding(Inconclusive(), doubt))
     gated = replace(gated, deciding=examination)
-    result = result_of(explained(gated, None), _remarks(gated), gated)
+    result = result_of(explained(gated, aligned.port, pins_path), _remarks(gated), gated)
     return replace(result, pairing=paired)
 
 

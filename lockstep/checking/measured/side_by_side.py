@@ -15,6 +15,7 @@ from lockstep.recording.formats import Format
 from lockstep.recording.parts import split_quantities
 from lockstep.recording.pins import Pins, bytes_per_pin
 from lockstep.recording.plan import Plan
+from lockstep.recording.samples import Inquiry
 from lockstep.recording.steering import Steering
 from lockstep.recording.values import Budget, Recording
 from lockstep.running.subjects import Subject
@@ -83,13 +84,14 @@ class SideBySide:
 
 @contextmanager
 def port_run(
-    port: Subject | Recording, reference: Reference, pins_path: Path
+    port: Subject | Recording, reference: Reference, pins_path: Path, inquiry: Inquiry | None = None
 ) -> Iterator[tuple[Recording, Pins | None]]:
     """The port runs untouched, and leaves the pins for the reference to follow.
 
     A stored reference cannot follow, so there the port is pinned.
     """
-    stored, plan = reference.subject, Plan(len(reference.plain))
+    head = 0 if inquiry else WHOLE_STEPS
+    stored, plan = reference.subject, Plan(len(reference.plain), head=head, inquiry=inquiry)
     if isinstance(port, Recording):
         yield _as_compared(port, reference), None
     elif isinstance(stored, Stored):
@@ -103,6 +105,16 @@ def port_run(
             pins_path.unlink(missing_ok=True)
 
 
+def run_again(
+    port: Subject, reference: Reference, pins_path: Path, steps: int, inquiry: Inquiry
+) -> tuple[Recording, Recording]:
+    """The port's first steps, and the reference's along them."""
+    reference = replace(reference, plain=reference.plain.until(steps), stops_early=True)
+    with port_run(port, reference, pins_path, inquiry) as (run, pins):
+        steering = None if isinstance(reference.subject, Stored) else Steering(pins)
+        return run, reference.subject.record(Plan(steps, steering=steering, inquiry=inquiry))
+
+
 def pins_in(values: Pins, reference: Reference) -> Pins:
     """Those of a recording's values that a run is pinned to."""
     return replace(values, only=[tensor.name for tensor in reference.pinnable])
@@ -111,7 +123,7 @@ def pins_in(values: Pins, reference: Reference) -> Pins:
 def _recorded(port: Subject, reference: Reference, plan: Plan) -> Recording:
     """One step more than the reference took shows whether the port ends with it."""
     limit = plan.limit + (not reference.stops_early)
-    run = port.record(replace(plan, limit=limit, head=WHOLE_STEPS, updates=True))
+    run = port.record(replace(plan, limit=limit, updates=True))
     return _as_compared(run, reference)
 
 

@@ -11,6 +11,7 @@ from lockstep.checking.measured.gates import Gated
 from lockstep.checking.runs import right_by_definition, shown_run
 from lockstep.recording.values import Recording
 from lockstep.results import Finding, Gate, Result, Run, TensorState
+from lockstep_spec import Array
 
 
 def result_of(finding: Finding, remarks: Iterable[str], gated: Gated) -> Result:
@@ -37,8 +38,15 @@ def result_of(finding: Finding, remarks: Iterable[str], gated: Gated) -> Result:
         },
         method="pinned" if deciding.pinned else "widened" if is_widened else "free",
         gates={name: _as_it_counts(gate, finding) for name, gate in gated.gates.items()},
+        tensor_shares=_shares(deciding),
         parameter_names=[f"‖{name}‖" for name in plain.shapes],
     )
+
+
+def _shares(examination: Examination) -> dict[str, Array]:
+    if not examination.comparison:
+        return {}
+    return dict(zip(examination.base.shapes, examination.comparison.shares.T[1:], strict=True))
 
 
 def _as_it_counts(gate: Gate, finding: Finding) -> Gate:

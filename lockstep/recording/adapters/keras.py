@@ -17,7 +17,7 @@ from lockstep.recording.patching import Call, Depth
 from lockstep.recording.plan import Step
 from lockstep.recording.tensors import overwrite, to_array
 from lockstep.recording.watch import Watch, settings_of
-from lockstep_spec import InputError
+from lockstep_spec import Array, InputError
 
 FUNCTION = type(tf.function(lambda: None))
 SEVERAL_UPDATES = (
@@ -59,6 +59,7 @@ class Adapter:
         self._watch, self._variables = watch, Variables()
         self._applied: dict[int, _Applied] = {}
         self._loss: Any = None
+        self._raw_gradients: dict[Any, Array] = {}
         self._unscaled: dict[int, tuple[Any, Any]] = {}
         self._applying = Depth()
         self._loops_over_steps: WeakKeyDictionary[Any, bool] = WeakKeyDictionary()
@@ -95,13 +96,12 @@ class Adapter:
             watch.uses = self._variables.uses()
             watch.repeat_batch(micro_batches)
         given = {key: own for applied in done for key, own in applied.gradients.items()}
-        gradients = {
-            name: to_array(given[key])
-            for name, variable in tensors.items()
-            if (key := _native(variable).ref()) in given
-        }
+        keys = {name: _native(variable).ref() for name, variable in tensors.items()}
+        gradients = {name: to_array(given[key]) for name, key in keys.items() if key in given}
+        seen, self._raw_gradients = self._raw_gradients, {}
+        raw = {name: seen[key] / micro_batches for name, key in keys.items() if key in seen}
         loss = None if self._loss is None else float(self._loss) / micro_batches
-        step = Step(loss, tensors, gradients, list(map(_settings, done)))
+        step = Step(loss, tensors, gradients, list(map(_settings, done)), raw_gradients=raw)
         for total in [self._loss, *given.values(), *(applied.calls for applied in done)]:
             if total is not None:
                 total.assign(tf.zeros_like(total))
@@ -169,7 +169,16 @@ class Adapter:
             self._loss = tally() if self._loss is None else self._loss
             for loss in tf.nest.flatten(self._unscaled.get(id(target), (target, target))[1]):
                 self._loss.assign_add(tf.reduce_sum(tf.cast(loss, "float64")))
+        if self._watch.wants_raw_gradients and tf.executing_eagerly():  # as an inquiry runs
+            scaled, loss = self._unscaled.get(id(target), (1, 1))
+            self._add_raw_gradients(sources, gradients, float(scaled / loss))
         return gradients
+
+    def _add_raw_gradients(self, sources: Any, gradients: Any, loss_scale: float) -> None:
+        for source, gradient in zip(*map(tf.nest.flatten, (sources, gradients)), strict=True):
+            if gradient is not None:
+                key, dense = _native(source).ref(), to_array(tf.convert_to_tensor(gradient))
+                self._raw_gradients[key] = self._raw_gradients.get(key, 0) + dense / loss_scale
 
     def _apply(
         self, original: Call, optimizer: Any, grads: Any, trainable_variables: Any = None

@@ -6,6 +6,7 @@ order of the program, and the last of them hands back the parameters to go on wi
 
 import inspect
 import operator
+from collections.abc import Callable
 from functools import partial, wraps
 from typing import Any
 
@@ -82,6 +83,7 @@ class Adapter:
     def _forget_step(self) -> None:
         self._losses: list[float] = []
         self._gradients: list[dict[str, Array]] = []
+        self._raw_gradients: list[dict[str, Array]] = []
         self._settings: dict[str, Settings] = {}
         self._is_accumulating = False
 
@@ -126,13 +128,17 @@ class Adapter:
     def _transform(self, update: Call, gradients: Any, *more: Any, **extra: Any) -> Any:
         with self._transforming.entered() as outermost:
             if outermost and self._watch.wants_gradients:
-                names = self._trees.names(gradients)
-
-                def keep(leaves: list[Any]) -> None:
-                    self._gradients.append(dict(zip(names, map(to_array, leaves), strict=True)))
-
-                self._tell(keep, jax.tree.leaves(gradients))
+                self._keep(gradients, lambda: self._gradients)
             return update(gradients, *more, **extra)
+
+    def _keep(self, gradients: Any, steps_own: Callable[[], list[dict[str, Array]]]) -> None:
+        """The list is asked for when the callback runs, since each step has a new one."""
+        names = self._trees.names(gradients)
+
+        def keep(leaves: list[Any]) -> None:
+            steps_own().append(dict(zip(names, map(to_array, leaves), strict=True)))
+
+        self._tell(keep, jax.tree.leaves(gradients))
 
     def _accumulate(self, update: Call, own: Any, /, updates: Any, *more: Any, **extra: Any) -> Any:
         updates, state = self._transform(partial(update, own), updates, *more, **extra)
@@ -161,6 +167,9 @@ class Adapter:
                 self._tell(
                     lambda loss: self._losses.append(float(loss)), value[0] if has_aux else value
                 )
+            if trains and self._watch.wants_raw_gradients:
+                own = gradients if isinstance(argnums, int) else gradients[0]
+                self._keep(own, lambda: self._raw_gradients)
             if with_value:
                 return value, gradients
             return (gradients, value[1]) if has_aux else gradients
@@ -206,11 +215,11 @@ class Adapter:
             watch.uses = trees.uses(list(self._latest | own), []) | watch.uses
             watch.repeat_batch(len(self._losses))
         self._latest |= own
-        given = [gradients for gradients in self._gradients if gradients.keys() == own.keys()]
-        gradients = {k: np.mean([each[k] for each in given], axis=0) for k in names if given}
+        gradients, raw = (_mean(seen, names) for seen in (self._gradients, self._raw_gradients))
         # JAX code averages its micro-batches' gradients, where PyTorch code adds them up.
         loss = np.mean(self._losses) if self._losses else None
-        step = Step(loss, dict(self._latest), gradients, list(self._settings.values()), set(names))
+        settings = list(self._settings.values())
+        step = Step(loss, dict(self._latest), gradients, settings, set(names), raw)
         self._forget_step()
         for name, pin in watch.report("jax", step).items():
             own[name] = np.asarray(pin, own[name].dtype).reshape(own[name].shape)
@@ -240,3 +249,9 @@ class Adapter:
 
         if names:
             self._tell(keep, jax.lax.stop_gradient(jax.tree.leaves(statistics)))
+
+
+def _mean(gradients: list[dict[str, Array]], names: list[str]) -> dict[str, Array]:
+    """Over the micro-batches of the tree with these names."""
+    own = [each for each in gradients if each.keys() == set(names)]
+    return {name: np.mean([each[name] for each in own], axis=0) for name in names if own}

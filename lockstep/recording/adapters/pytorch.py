@@ -6,7 +6,7 @@ weights. The hook on forward passes removes itself when it fires, so compiled co
 """
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import wraps
 from typing import Any
 
@@ -72,6 +72,7 @@ class Adapter:
         self._loss_scale = 1.0
         self._stepped: dict[Optimizer, list[Settings]] = {}
         self._gradients: dict[int, Array] = {}
+        self._raw_gradients: dict[int, Array] = {}
         self._before_loading: dict[str, Any] | None = None
 
     def _add_group(self, original: Call, optimizer: Optimizer, group: dict[str, Any]) -> None:
@@ -179,6 +180,10 @@ class Adapter:
                 losses = (leaf.detach().sum() for leaf in tree_leaves(tensors))
                 self._losses.append((sum(losses), self._loss_scale) if is_loss else None)
             original(tensors, grad_tensors, *more, **named)
+        if outermost and self._watch.wants_raw_gradients:
+            waiting = (tensor for tensor in self._optimized if id(tensor) not in self._gradients)
+            raw = _gradients_of(waiting).items()
+            self._raw_gradients |= {key: gradient / self._loss_scale for key, gradient in raw}
 
     def _scaled_step(
         self, original: Call, scaler: Any, optimizer: Any, *more: Any, **named: Any
@@ -206,9 +211,7 @@ class Adapter:
         groups, wanted = optimizer.param_groups, self._watch.wants_gradients
         name = type(optimizer).__name__
         self._stepped[optimizer] = [settings_of(name, g | {"params": None}) for g in groups]
-        for tensor in (tensor for group in groups if wanted for tensor in group["params"]):
-            if tensor.grad is not None and not tensor.is_complex():
-                self._gradients[id(tensor)] = to_array(snapshot(tensor.grad))
+        self._gradients |= _gradients_of(t for group in groups if wanted for t in group["params"])
         self._wait_for_forward()
         if not self._found_models().has_modules:  # no forward pass will show where the step ends
             self._close_if_all_stepped()
@@ -235,9 +238,13 @@ class Adapter:
         if self._stop_noting:
             self._stop_noting()
         names = {id(slot.held): name for name, slot in models.slots.items()}
-        gradients = {names[key]: own for key, own in self._gradients.items() if key in names}
+        gradients, raw = (
+            {names[key]: own for key, own in seen.items() if key in names}
+            for seen in (self._gradients, self._raw_gradients)
+        )
         settings = [group for groups in self._stepped.values() for group in groups]
-        step = Step(self._loss() if watch.in_script else None, tensors, gradients, settings)
+        loss = self._loss() if watch.in_script else None
+        step = Step(loss, tensors, gradients, settings, raw_gradients=raw)
         self._forget_step()
         return watch.report("torch", step)
 
@@ -252,6 +259,11 @@ class Adapter:
         totals = [total] * _workers()
         torch.distributed.all_gather_object(totals, total)
         return torch.stack(totals).mean()
+
+
+def _gradients_of(tensors: Iterable[torch.Tensor]) -> dict[int, Array]:
+    having = (tensor for tensor in tensors if tensor.grad is not None and not tensor.is_complex())
+    return {id(tensor): to_array(snapshot(tensor.grad)) for tensor in having}
 
 
 def _workers() -> int:

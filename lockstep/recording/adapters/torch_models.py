@@ -159,6 +159,12 @@ class Models:
             self.slots[own] = Slot({name: tensor}, name)
 
 
+def module_paths() -> dict[int, str]:
+    """That of each module within its model, by the module's id."""
+    modules = (item for root in _roots([]).values() for item in root.named_modules())
+    return {id(module): WRAPPERS.sub("", f"{path}.").removesuffix(".") for path, module in modules}
+
+
 def _roots(optimized: Tensors) -> dict[str, nn.Module]:
     """The modules with parameters that are part of no other, the trained ones first."""
     script_variables()  # Python holds on to what it last found there

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from lockstep.recording.arithmetic.callers import is_users
 from lockstep.recording.arithmetic.ledger import MOST_DRAWS, Ledger
+from lockstep.recording.callers import is_users
 from lockstep.recording.patching import Call, Patches
 
 IN_NUMPY = (

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from lockstep.recording.arithmetic.callers import is_users
+from lockstep.recording.callers import is_users
 from lockstep.recording.patching import Call, Patches
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from lockstep.recording.arithmetic.callers import call_of, is_setting_up
+from lockstep.recording.callers import call_of, is_setting_up
 from lockstep.recording.values import Draw, Mask
 
 MOST_DRAWS = 256  # for each call. Two streams that part at all do so long before.

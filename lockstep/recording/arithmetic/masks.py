@@ -10,8 +10,8 @@ from collections.abc import Callable
 from functools import cached_property, partialmethod
 from typing import Any
 
-from lockstep.recording.arithmetic.callers import Caller
 from lockstep.recording.arithmetic.ledger import Ledger
+from lockstep.recording.callers import Caller
 
 DROPS = re.compile(r"drop(?!_last)|keep(?!dim)|surviv|stochastic_?depth", re.IGNORECASE)
 KEEPS = re.compile(r"keep(?!dim)|surviv|\b1(\.0?)? *-", re.IGNORECASE)

@@ -1,6 +1,7 @@
 """Following a script's steps with the recorder, and steering them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, NoReturn
 
@@ -10,6 +11,7 @@ from lockstep.recording.arithmetic.control import Control
 from lockstep.recording.plan import Step
 from lockstep.recording.recorder import Recorder, require_size
 from lockstep.recording.tensors import quantities_of, shape_of, widened
+from lockstep.recording.tracing.tracer import Tracer
 from lockstep.recording.trees import mapped
 from lockstep.recording.values import Recording
 from lockstep.recording.watch import Watch
@@ -40,11 +42,18 @@ class Follower:
             surveys=plan.survey,
             compiles=plan.compiles,
             wants_gradients=plan.notes_updates,
+            wants_raw_gradients=plan.inquiry is not None,
             in_script=True,
             wanted_start=recorder.as_own(recorder.steerer.start(self._start)),
             on_start=self._require_size,
             refuse=end,
         )
+        self._tracer = Tracer(plan.inquiry, lambda: recorder.steps + 1)
+
+    @contextmanager
+    def following(self) -> Iterator[None]:
+        with self.control.applied(), self.watch.watching(), self._tracer.applied():
+            yield
 
     def script_ended(self) -> NoReturn:
         self.watch.end_step()
@@ -96,4 +105,4 @@ class Follower:
     def _stop(self) -> NoReturn:
         seen, watch = self.control.completed(self._recorder.finish()), self.watch
         seen = replace(seen, unwatched=watch.unwatched, changed_after=watch.changed_after)
-        self._end(replace(seen, device=watch.device or seen.device))
+        self._end(replace(seen, device=watch.device or seen.device, trace=self._tracer.finish()))

@@ -1,4 +1,4 @@
-"""Who asked for random numbers, as the call stack shows."""
+"""Who called a framework, as the call stack shows."""
 
 import inspect
 import linecache
@@ -33,8 +33,8 @@ class Caller:
 
     @classmethod
     def find(cls) -> "Caller":
-        frame = next(own for own in _frames() if not PLUMBING.match(_module(own)))
-        file, first = _file(frame), frame.f_lineno
+        frame = next(own for own in frames() if not PLUMBING.match(module_of(own)))
+        file, first = file_of(frame), frame.f_lineno
         lines = [linecache.getline(file, first + more) for more in range(LINES_OF_A_MASK)]
         owner = type(frame.f_locals.get("self")).__name__
         arrays = (own for own in frame.f_locals.values() if hasattr(type(own), "ndim"))
@@ -54,18 +54,18 @@ class Caller:
 
 def call_of(function: str) -> str:
     """Such as `torch.randn at model.py:12`. The line is the user's own, where there is one."""
-    frame = next(filter(is_users, _frames()), None)
+    frame = next(filter(is_users, frames()), None)
     if frame is None:
         return function
     if TRANSLATED in frame.f_code.co_filename:
         return f"{function} in {frame.f_code.co_name.removeprefix('tf__')}"
-    return f"{function} at {Path(_file(frame)).name}:{frame.f_lineno}"
+    return f"{function} at {Path(file_of(frame)).name}:{frame.f_lineno}"
 
 
 def is_setting_up() -> bool:
     """Whether this is a layer's initialiser, or a library that is being imported."""
-    for frame in _frames():
-        if INITIALISERS_MODULE.match(_module(frame)):
+    for frame in frames():
+        if INITIALISERS_MODULE.match(module_of(frame)):
             return True
         if is_users(frame):
             return bool(INITIALISER.fullmatch(frame.f_code.co_name))
@@ -77,21 +77,21 @@ def is_users(frame: FrameType) -> bool:
     is_installed = "-packages" in file or file.startswith(
         (sys.base_prefix + "/lib/python", "<frozen")
     )
-    return not (is_installed or OURS.match(_module(frame)))
+    return not (is_installed or OURS.match(module_of(frame)))
 
 
-def _frames() -> Iterator[FrameType]:
+def frames() -> Iterator[FrameType]:
     frame = inspect.currentframe()
     while frame := frame and frame.f_back:
-        if not OURS.match(_module(frame)):
+        if not OURS.match(module_of(frame)):
             yield frame
 
 
-def _file(frame: FrameType) -> str:
+def file_of(frame: FrameType) -> str:
     """The code of a function that was sent from another process has lost its file's name."""
     name = frame.f_code.co_filename
     return frame.f_globals.get("__file__", name) if name.startswith("<") else name
 
 
-def _module(frame: FrameType) -> str:
+def module_of(frame: FrameType) -> str:
     return frame.f_globals.get("__name__") or ""

@@ -1,0 +1,1 @@
+"""Finding where two traces of one step part, by their values alone."""

@@ -1,0 +1,166 @@
+"""The first place in the data or the forward pass from which two sides never agree again.
+
+A value has parted if neither it nor anything made of it has a twin. So it does not matter how each
+framework splits a layer into operations.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import product
+
+from lockstep.checking.locating.names import family
+from lockstep.checking.locating.order import first_misordered, is_misordered
+from lockstep.checking.locating.parting import Parting
+from lockstep.checking.locating.twins import Side
+
+MOST_SOURCES = 32  # on each side, to be tried in pairs
+
+
+@dataclass(frozen=True, eq=False)
+class Front:
+    """One side's values that have parted."""
+
+    side: Side
+    results: Sequence[int]
+    """Only what these depend on counts. They are usually the losses."""
+    tolerance: float
+
+    @cached_property
+    def parted(self) -> set[int]:
+        side, counted = self.side, self.side.with_ancestors(self.results)
+        twinned = {place for place in counted if side.gap(place) <= self.tolerance}
+        telling = {place for place in twinned if side.wholes(place)[-1].is_telling}
+        cleared = side.with_ancestors(p for p in telling if side.values[p].is_learned)
+        # Any twin clears the data that it was made of, since labels and masks are whole numbers.
+        data = side.with_ancestors(p for p in twinned if not side.values[p].is_learned)
+        return counted - twinned - cleared - data
+
+    @cached_property
+    def sources(self) -> list[int]:
+        """The activations that parted though all their learned inputs agree."""
+        side = self.side
+        activations = set(filter(side.is_activation, self.parted))
+        return sorted(p for p in activations if activations.isdisjoint(side.values[p].inputs))
+
+    def parted_data(self, places: Sequence[int] | set[int]) -> list[int]:
+        """Those of them that no parameter has a part in, but for single numbers."""
+        values = self.side.values
+        data = (place for place in places if place in self.parted and not values[place].is_learned)
+        return sorted(place for place in data if values[place].fingerprint.size > 1)
+
+
+def find_forward(port: Front, reference: Front, rows: int) -> Parting | None:
+    """`rows` are those of a batch."""
+    if not (port.sources or reference.sources):
+        return None
+    own, true = _matching_sources(port, reference)
+    found = _in_the_inputs(port, own, reference, true) or _in_the_order(port, own, reference, true)
+    if found is None:
+        return _in_the_operation(port, own, reference, true)
+    places = zip((port.side, reference.side), (found.port, found.reference), strict=True)
+    is_data = all(place is None or _is_batch(side, place, rows) for side, place in places)
+    return replace(found, fault_in="data") if is_data else found
+
+
+def _matching_sources(port: Front, reference: Front) -> tuple[int, int]:
+    """Another source may be only a step on the way, which one side takes earlier than the other."""
+    own, true = (front.sources[:MOST_SOURCES] or [front.results[-1]] for front in (port, reference))
+    for place in own:
+        shared = [len(list(_shared_inputs(port, place, other))) for other in true]
+        if any(shared):
+            return place, true[shared.index(max(shared))]
+    return own[0], true[0]
+
+
+def _shared_inputs(port: Front, own: int, true: int) -> Iterator[tuple[int, int]]:
+    side = port.side
+    for one, other in product(side.values[own].inputs, side.other.values[true].inputs):
+        if side.values[one].fingerprint.size > 1 and other in side.twins_of(one, port.tolerance):
+            yield one, other
+
+
+def _in_the_inputs(port: Front, own: int, reference: Front, true: int) -> Parting | None:
+    """One side's operation takes data or a mask, of which the other side has another version."""
+    direct = [f.parted_data(f.side.values[p].inputs) for f, p in ((port, own), (reference, true))]
+    anywhere = [front.parted_data(front.parted) for front in (port, reference)]
+    for one, other in (
+        *product(*direct),
+        *product(direct[0], anywhere[1]),
+        *product(anywhere[0], direct[1]),
+    ):
+        versions = product(port.side.wholes(one), reference.side.wholes(other))
+        if any(
+            (a.fingerprint.size, a.fingerprint.is_whole)
+            == (b.fingerprint.size, b.fingerprint.is_whole)
+            for a, b in versions
+        ):
+            return Parting("forward pass", "input", _origin(port, one), _origin(reference, other))
+    return None
+
+
+def _origin(front: Front, place: int) -> int:
+    """The first operation on the way to this data that gives other values, or else the data."""
+    values = front.side.values
+    parted = front.parted_data(front.side.with_ancestors([place]))
+    size = values[place].fingerprint.size
+    return next(own for own in parted if values[own].fingerprint.size >= size)
+
+
+def _in_the_order(port: Front, own: int, reference: Front, true: int) -> Parting | None:
+    """Two inputs that are both in another order, as an image and its weights, may be right."""
+    tolerance = port.tolerance
+    shared = _shared_inputs(port, own, true)
+    match [pair for pair in shared if is_misordered(port.side, *pair, tolerance)]:
+        case [(one, other)]:
+            first = first_misordered(port.side, one, tolerance)
+            return Parting(
+                "forward pass", "order", first, first_misordered(reference.side, other, tolerance)
+            )
+    return None
+
+
+def _in_the_operation(port: Front, own: int, reference: Front, true: int) -> Parting:
+    shared = [pair for pair in _shared_inputs(port, own, true) if port.side.is_activation(pair[0])]
+    port_skips = _comes_next(reference.side, true, family(port.side.values[own].operation))
+    reference_skips = _comes_next(port.side, own, family(reference.side.values[true].operation))
+    if shared and port_skips != reference_skips:
+        last, true_last = max(shared)
+        if port_skips:
+            return Parting("forward pass", "port lacks", last, true)
+        return Parting("forward pass", "reference lacks", own, true_last)
+    return Parting("forward pass", "operation", own, true)
+
+
+def _comes_next(side: Side, place: int, kind: str) -> bool:
+    """Whether an operation of this kind takes the result of this one, which is of another kind."""
+    operation, waiting = side.values[place].operation, list(side.users[place])
+    seen = set(waiting)
+    while waiting and kind != family(operation):
+        own = side.values[user := waiting.pop()].operation
+        is_same_call = (own.name, own.line, own.module) == (
+            operation.name,
+            operation.line,
+            operation.module,
+        )
+        if family(own) == kind:
+            return True
+        if is_same_call or side.only_rearranges(user):
+            waiting += set(side.users[user]) - seen
+            seen.update(side.users[user])
+    return False
+
+
+def _is_batch(side: Side, place: int, rows: int) -> bool:
+    """Not a table or a mask that a layer has made."""
+    value = side.values[place]
+    is_a_layers = value.operation.module is not None and not value.is_from_outside
+    if value.is_learned or is_a_layers:
+        return False
+    later = (own for own in range(place, len(side.values)) if not side.values[own].is_learned)
+    made_of_it = {place}
+    for own in later:
+        if made_of_it.intersection(side.values[own].inputs):
+            made_of_it.add(own)
+    wholes = (whole for own in made_of_it | set(value.inputs) for whole in side.wholes(own))
+    return any(whole.fingerprint.shape[:1] == [rows] for whole in wholes)

@@ -1,0 +1,17 @@
+"""Where two sides part, as the places of two values in their traces."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from lockstep.results import FaultIn
+
+How = Literal["operation", "order", "input", "port lacks", "reference lacks", "gradient"]
+
+
+@dataclass(frozen=True)
+class Parting:
+    fault_in: FaultIn
+    how: How
+    port: int | None
+    reference: int | None
+    """For a side that lacks an operation, its last value that agrees."""

@@ -1,0 +1,139 @@
+"""From a parting to the location that users read."""
+
+import linecache
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from lockstep.checking.locating.forward import Front
+from lockstep.checking.locating.names import contradict, differing, family, settings_of
+from lockstep.checking.locating.parting import How, Parting
+from lockstep.checking.locating.twins import Side
+from lockstep.recording.tracing.traces import Line, Operation
+from lockstep.results import LayerGap, Location, Place
+
+LINES_AROUND = 3  # on the page
+MOST_SETTINGS = 4
+WORDS: dict[How, str] = {
+    "operation": "The sides agree up to the input of {}, and differ after it.",
+    "order": "The sides have equal values in another order from {} on, so a transpose, reshape "
+    "or flatten is wrong.",
+    "input": "The sides differ from {} on, before any parameter has a part in it.",
+    "port lacks": "The sides agree up to {}. The port then lacks an operation of the reference's.",
+    "reference lacks": "The sides agree up to the input of {}, which the reference does not have.",
+    "gradient": "The forward passes agree. Going back, the gradients agree as far as {}, and "
+    "differ behind it.",
+}
+IN_THE_UPDATE = "The forward passes agree, and the sides part in what is done with the gradients."
+IN_STATISTICS = "The parameters agree, and the sides part in the running statistics of {}."
+OTHER_ROWS = "The sides have equal data at {}, but in another order."
+
+
+def location_of(parting: Parting, front: Front) -> Location:
+    """`front` is the port's."""
+    port = front.side
+    own, true = (
+        None if place is None else side.values[place].operation
+        for side, place in ((port, parting.port), (port.other, parting.reference))
+    )
+    shown = own or true
+    assert shown
+    words = (
+        OTHER_ROWS if (parting.fault_in, parting.how) == ("data", "order") else WORDS[parting.how]
+    )
+    compares = parting.how in ("operation", "order")
+    return Location(
+        place_of(own, true if compares else None, _blames_layer(own, true, compares)),
+        place_of(true, own if compares else None, _blames_layer(true, own, compares)),
+        words.format(_title(shown)),
+        list(_layers_in_order(front, parting.port)),
+    )
+
+
+def in_the_update(
+    own: Operation | None, true: Operation | None, *, is_statistic: bool, blames_settings: bool
+) -> Location | None:
+    if not (shown := own or true):
+        return None
+    return Location(
+        place_of(own, true if is_statistic else None, blames_settings),
+        place_of(true, own if is_statistic else None, blames_settings),
+        IN_STATISTICS.format(_title(shown)) if is_statistic else IN_THE_UPDATE,
+    )
+
+
+def in_the_port(operation: Operation) -> Location:
+    """Where the reference has no operations to show."""
+    return Location(
+        place_of(operation, None, False), None, WORDS["operation"].format(_title(operation))
+    )
+
+
+def place_of(
+    operation: Operation | None, other: Operation | None, blames_layer: bool
+) -> Place | None:
+    """With the settings that the `other` side's operation does not share."""
+    if operation is None:
+        return None
+    made_at = operation.layer and operation.layer.made_at
+    line = (blames_layer and made_at) or operation.line or Line("", 0)
+    settings: dict[str, Any] = {}
+    if other:
+        kinds = [(own.name, own.layer and own.layer.kind) for own in (operation, other)]
+        settings = differing(settings_of(operation), settings_of(other), kinds[0] == kinds[1])
+    numbers = range(max(1, line.number - LINES_AROUND), line.number + LINES_AROUND + 1)
+    linecache.checkcache(line.file)
+    source = {n: text.rstrip() for n in numbers if (text := linecache.getline(line.file, n))}
+    other_line = next((own for own in (operation.line, made_at) if own and own != line), None)
+    return Place(
+        file=_shortened(line.file),
+        line=line.number,
+        module=operation.module or "",
+        operation=operation.name,
+        settings=dict(list(settings.items())[:MOST_SETTINGS]),
+        called_at=_written(other_line) if other_line == operation.line else None,
+        made_at=_written(other_line) if other_line != operation.line else None,
+        source=source,
+    )
+
+
+def _blames_layer(operation: Operation | None, other: Operation | None, compares: bool) -> bool:
+    """Whether the line to change is the one that made the layer, and not the one that calls it."""
+    if not (operation and operation.layer):
+        return False
+    if not operation.layer.is_called_directly:
+        return True
+    if not (compares and other):
+        return False
+    others = other.layer.settings if other.layer else other.settings
+    return family(operation) != family(other) or contradict(operation.layer.settings, others)
+
+
+def _title(operation: Operation) -> str:
+    if operation.layer and operation.module:
+        return operation.module
+    return f"{operation.name} in {operation.module}" if operation.module else operation.name
+
+
+def _layers_in_order(front: Front, blamed: int | None) -> Iterator[LayerGap]:
+    """The last value of each. One that is only a step on the way to a twin is left out."""
+    side: Side = front.side
+    last: dict[str, int] = {}
+    for place in filter(side.is_activation, range(len(side.values))):
+        is_shown = place in front.parted or side.gap(place) <= front.tolerance
+        if is_shown and side.gap(place) < float("inf") and side.wholes(place)[-1].is_telling:
+            operation = side.values[place].operation
+            if side.sites[side.values[place].site][0] == place:
+                last[_title(operation)] = place
+    guilty = None if blamed is None else _title(side.values[blamed].operation)
+    for title, place in sorted(last.items(), key=lambda item: item[1]):
+        yield LayerGap(title, side.gap(place), title == guilty)
+
+
+def _written(line: Line | None) -> str | None:
+    return f"{_shortened(line.file)}:{line.number}" if line else None
+
+
+def _shortened(file: str) -> str:
+    return os.path.relpath(file) if file and Path(file).is_relative_to(Path.cwd()) else file

@@ -1,0 +1,106 @@
+"""Which of one side's tensors the other side has too, in whatever layout and pieces."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from lockstep.recording.tracing.fingerprints import Fingerprint, distance, distances, joined
+from lockstep.recording.tracing.traces import Trace
+
+REARRANGED = 1e-13  # what adding the same numbers in another order changes
+
+
+@dataclass(frozen=True, eq=False)
+class Whole:
+    """One value, or all that one call gave in each micro-batch or turn of a loop."""
+
+    members: list[int]
+    fingerprint: Fingerprint
+    gradient: Fingerprint | None
+
+    @property
+    def is_telling(self) -> bool:
+        """Constants, masks and labels may be equal by chance."""
+        own = self.fingerprint
+        return not (own.is_whole or (own.is_constant and own.size > 1))
+
+
+class Side:
+    """A trace, whose values go by their places in it."""
+
+    other: "Side"
+
+    def __init__(self, trace: Trace) -> None:
+        self.trace, self.values = trace, trace.values
+        self.users: list[list[int]] = [[] for _ in trace.values]
+        self.sites: dict[int, list[int]] = defaultdict(list)
+        for place, value in enumerate(trace.values):
+            self.sites[value.site].append(place)
+            for source in value.inputs:
+                self.users[source].append(place)
+        self.alone = [self._whole([place]) for place in range(len(trace.values))]
+        self.together = {k: self._whole(own) for k, own in self.sites.items() if own[1:]}
+        self._nearness: dict[Whole, np.ndarray] = {}
+
+    @classmethod
+    def pair(cls, port: Trace, reference: Trace) -> "tuple[Side, Side]":
+        own, true = cls(port), cls(reference)
+        own.other, true.other = true, own
+        return own, true
+
+    def wholes(self, place: int) -> list[Whole]:
+        """The value alone, and then with the others of its site."""
+        return [self.alone[place], *filter(None, [self.together.get(self.values[place].site)])]
+
+    def twins(self, whole: Whole, tolerance: float) -> list[Whole]:
+        candidates = self.other.by_size.get(whole.fingerprint.size, [])
+        return [candidates[at] for at in np.flatnonzero(self._distances(whole) <= tolerance)]
+
+    def twins_of(self, place: int, tolerance: float) -> set[int]:
+        twins = (twin for whole in self.wholes(place) for twin in self.twins(whole, tolerance))
+        return {member for twin in twins for member in twin.members}
+
+    def gap(self, place: int) -> float:
+        """To the nearest tensor of its size on the other side."""
+        return min(float(self._distances(own).min(initial=np.inf)) for own in self.wholes(place))
+
+    def is_activation(self, place: int) -> bool:
+        return self.values[place].is_learned and not self.values[place].is_from_outside
+
+    def only_rearranges(self, place: int) -> bool:
+        own = self.values[place]
+        inputs = (self.values[source].fingerprint for source in own.inputs)
+        return any(distance(own.fingerprint, source) <= REARRANGED for source in inputs)
+
+    def with_ancestors(self, places: Iterable[int]) -> set[int]:
+        found = set(places)
+        for place in reversed(range(max(found, default=-1) + 1)):
+            if place in found:
+                found.update(self.values[place].inputs)
+        return found
+
+    @cached_property
+    def by_size(self) -> dict[int, list[Whole]]:
+        sizes = defaultdict(list)
+        for whole in (*self.alone, *self.together.values()):
+            sizes[whole.fingerprint.size].append(whole)
+        return dict(sizes)
+
+    @cached_property
+    def sums_by_size(self) -> dict[int, np.ndarray]:
+        return {k: np.array([w.fingerprint.sums for w in own]) for k, own in self.by_size.items()}
+
+    def _distances(self, whole: Whole) -> np.ndarray:
+        if whole not in self._nearness:
+            others = self.other.sums_by_size.get(whole.fingerprint.size, np.empty((0, 2, 3)))
+            self._nearness[whole] = distances(whole.fingerprint.sums, others)
+        return self._nearness[whole]
+
+    def _whole(self, members: list[int]) -> Whole:
+        values = [self.values[place] for place in members]
+        gradients = [value.gradient for value in values if value.gradient]
+        gradient = joined(gradients) if gradients else None
+        return Whole(members, joined([value.fingerprint for value in values]), gradient)

@@ -1,0 +1,72 @@
+"""How the gradients that the two backward passes left differ, at equal parameters."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from lockstep.checking.measured.inquiry import Inquired
+from lockstep.checking.measured.optimizers.replay import Evidence
+from lockstep.checking.measured.optimizers.sides import Seen, has_real_gradient
+from lockstep.recording.formats import FLOAT64
+from lockstep_spec import Array
+
+CLEARLY_BETTER = 1e-3
+"""An explanation may leave this share of what it explains."""
+SAME = {True: 1e-6, False: 1e-3}
+"""Of a gradient, in float64 and otherwise."""
+
+
+@dataclass(frozen=True, eq=False)
+class Gradients:
+    """Tables have a row for each step that began at equal parameters."""
+
+    inquired: Inquired
+
+    @cached_property
+    def _sides(self) -> tuple[Evidence, Evidence]:
+        own, true = (side.raw.until(self.inquired.equal_steps) for side in self.inquired.seen)
+        return own, true
+
+    @property
+    def same(self) -> float:
+        return SAME[self.inquired.format == FLOAT64]
+
+    @cached_property
+    def gaps(self) -> Array:
+        """At the wrong step: each tensor's, as a share, but for a factor that all have.
+
+        It is infinite where only the reference shows a gradient, and 0 where it shows none.
+        """
+        port, reference = self.inquired.seen
+        own, true, row = port.raw, reference.raw, self.inquired.row
+        is_real = has_real_gradient(reference, true) & port.has_gradients
+        factors = (own.lengths[row] / true.lengths[row])[is_real]
+        factor = np.median(known) if (known := factors[np.isfinite(factors)]).size else 1
+        apart = true.length(own.gradients[row] / factor - true.gradients[row])
+        in_samples = np.nan_to_num(apart / true.length(true.gradients[row]), posinf=0)
+        in_length = np.abs(own.lengths[row] / factor / true.lengths[row] - 1)
+        return np.where(is_real, np.maximum(in_samples, np.nan_to_num(in_length, nan=np.inf)), 0)
+
+    def is_kept_by(self, side: Seen) -> bool:
+        """Whether a side has the last step's gradient in each, beside the other side's."""
+        own, true = self._sides if side is self.inquired.seen[0] else self._sides[::-1]
+        extra = np.nan_to_num(own.gradients - true.gradients)[1:]
+        left = extra - np.nan_to_num(side.samples.given[: len(extra)])
+        is_clear = np.linalg.norm(extra) > self.same * np.linalg.norm(np.nan_to_num(true.gradients))
+        return bool(is_clear and np.linalg.norm(left) < CLEARLY_BETTER * np.linalg.norm(extra))
+
+    @cached_property
+    def penalties(self) -> Array:
+        """For each tensor, how much more of an L2 penalty the port's loss has in it."""
+        own, true = self._sides
+        extra, before = np.nan_to_num(own.gradients - true.gradients), np.nan_to_num(true.before)
+
+        def total(one: Array, other: Array) -> Array:
+            return true.dot(one, other).sum(axis=0)
+
+        strengths = np.nan_to_num(total(extra, before) / total(before, before))
+        left, whole = extra - true.spread(strengths) * before, np.nan_to_num(true.gradients)
+        fits = total(left, left) < CLEARLY_BETTER**2 * total(extra, extra)
+        is_clear = total(extra, extra) > self.same**2 * total(whole, whole)
+        return np.where(fits & is_clear & (true.sizes > 2), strengths, 0)

@@ -1,0 +1,109 @@
+"""The mistakes in the data and the forward pass that a step's traces confirm."""
+
+import re
+from collections.abc import Iterator
+
+import numpy as np
+
+from lockstep.checking.causes import against_reference, both_sides
+from lockstep.checking.locating.names import settings_of
+from lockstep.checking.locating.parting import Parting
+from lockstep.checking.locating.search import Search
+from lockstep.checking.locating.twins import Side, Whole
+from lockstep.checking.measured.inquiry import Inquired
+from lockstep.recording.tracing.fingerprints import Fingerprint, distance, joined
+from lockstep.recording.tracing.traces import Operation, Trace
+from lockstep.results import Diagnosis, listing
+
+HAS_A_MODE = re.compile(r"drop|batch_?norm", re.IGNORECASE)
+LAST_VALUES = 4  # before the loss, of which one has a gradient for each token
+SAME_LOSS = 1e-5
+
+
+def at_the_parting(inquired: Inquired, search: Search, parting: Parting) -> Iterator[Diagnosis]:
+    if parting.port is None or parting.reference is None:
+        return
+    own, true = search.port.values[parting.port], search.port.other.values[parting.reference]
+    if parting.fault_in == "data":
+        wholes = search.port.wholes(parting.port), search.port.other.wholes(parting.reference)
+        spreads = (_spread(side[-1].fingerprint) for side in reversed(wholes))
+        detail = (
+            "the same values in another order" if parting.how == "order" else both_sides(*spreads)
+        )
+        yield against_reference("different-data", detail)
+    if parting.fault_in == "forward pass":
+        yield from _other_mode(inquired, own.operation, true.operation)
+        yield from _mean_of_means(search)
+
+
+def broadcasting(trace: Trace) -> int | None:
+    """The operation that pairs each of a column of outputs with each of a row of labels."""
+    for place, value in enumerate(trace.values):
+        inputs = [trace.values[source] for source in value.inputs]
+        if len(inputs) == 2 and inputs[0].is_learned != inputs[1].is_learned:
+            one, other = (own.fingerprint for own in inputs)
+            shapes = sorted(([1, *own.shape][-2:] for own in (one, other)), reverse=True)
+            is_product = re.search("matmul|dot|mm|linear|outer|dense", value.operation.name.lower())
+            is_crossed = shapes == [[one.size, 1], [1, one.size]] and one.size == other.size > 1
+            if is_crossed and not is_product:
+                return place
+    return None
+
+
+def is_right_if_aligned(trace: Trace, place: int, true_loss: float) -> bool:
+    """Whether the reference's loss is the usual error of those outputs, each with its own label."""
+    one, other = (trace.values[source].elements for source in trace.values[place].inputs)
+    if one is None or other is None:
+        return False
+    squares = np.mean((one - other) ** 2)
+    losses = np.array([squares, squares / 2, np.abs(one - other).mean()])
+    return bool((np.abs(losses - true_loss) <= SAME_LOSS * abs(true_loss)).any())
+
+
+def _spread(own: Fingerprint) -> str:
+    mean = own.sums[1, 0] / own.size
+    spread = np.sqrt(max(0, own.sums[0, 1] / own.size - mean**2))
+    return f"has a mean of {mean:.4g} and a spread of {spread:.4g}"
+
+
+def _other_mode(inquired: Inquired, own: Operation, true: Operation) -> Iterator[Diagnosis]:
+    """Code that is written out has no mode, but its running statistics show one."""
+    modes = [settings_of(operation).get("training") for operation in (own, true)]
+    for side, seen in enumerate(inquired.seen):
+        samples, row = seen.samples, inquired.row
+        moves = seen.given.length(samples.after[row] - samples.before[row]) > 0
+        if modes[side] is None and modes[1 - side] is False and moves[~seen.is_parameter].any():
+            modes[side] = True
+    has_a_mode = (HAS_A_MODE.search(o.name) or o.settings.get("dropout_p") for o in (own, true))
+    if set(modes) == {True, False} and any(has_a_mode):
+        said = (f"is in {'training' if mode else 'evaluation'} mode" for mode in reversed(modes))
+        yield against_reference("eval-mode", f"at step {inquired.step}, {both_sides(*said)}")
+
+
+def _mean_of_means(search: Search) -> Iterator[Diagnosis]:
+    """Weighted by its share of the tokens, each micro-batch's gradient is the other side's."""
+    for name, side in ("port", search.port), ("reference", search.port.other):
+        for whole, twin in list(_last_twins(side, search.tolerance))[-LAST_VALUES:]:
+            pieces = [own for place in whole.members if (own := side.values[place].gradient)]
+            counts = np.array([piece.nonzero for piece in pieces])
+            weighted = joined([piece.times(n) for piece, n in zip(pieces, counts, strict=True)])
+            as_it_is, mended = (
+                _is_multiple(own, twin, search) for own in (joined(pieces), weighted)
+            )
+            if mended and not as_it_is:
+                shares = listing((f"{share:.0%}" for share in counts / counts.sum()), LAST_VALUES)
+                said = f"the {name} weighs {len(counts)} alike, which hold {shares} of the tokens"
+                yield against_reference("mean-of-means", said)
+                return
+
+
+def _last_twins(side: Side, tolerance: float) -> Iterator[tuple[Whole, Fingerprint]]:
+    for whole in sorted(side.together.values(), key=lambda own: own.members[-1]):
+        if whole.gradient and whole.is_telling and side.is_activation(whole.members[0]):
+            gradients = [twin.gradient for twin in side.twins(whole, tolerance) if twin.gradient]
+            yield from ((whole, gradient) for gradient in gradients[:1])
+
+
+def _is_multiple(own: Fingerprint, other: Fingerprint, search: Search) -> bool:
+    factor = other.sums[0, 0] / own.sums[0, 0]
+    return distance(own.times(factor), other) <= search.gradient_tolerance

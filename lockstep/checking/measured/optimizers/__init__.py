@@ -1,0 +1,1 @@
+"""Judging an optimizer alone: replaying a side's updates from its gradients."""

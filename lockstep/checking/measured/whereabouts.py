@@ -1,0 +1,79 @@
+"""Where in the wrong step the sides part: in the data, a pass or the update."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from lockstep.checking.locating.parting import Parting
+from lockstep.checking.locating.places import in_the_update
+from lockstep.checking.locating.search import ROUNDED_CONSTANT, TOLERANCES, Search
+from lockstep.checking.locating.twins import Side
+from lockstep.checking.measured.gradients import Gradients
+from lockstep.checking.measured.inquiry import Inquired
+from lockstep.checking.measured.statistics import writer_of
+from lockstep.results import Location
+
+
+@dataclass(frozen=True, eq=False)
+class Whereabouts:
+    inquired: Inquired
+    gradients: Gradients
+
+    @property
+    def loss_is_wrong(self) -> bool:
+        where = self.inquired.examination.finding.first_divergence
+        return where is not None and where.quantity == "loss"
+
+    @cached_property
+    def search(self) -> Search | None:
+        """None unless both sides were traced, in a format that is fine enough."""
+        inquired = self.inquired
+        own, true = inquired.port.trace, inquired.reference.trace
+        if not (own and own.losses and true and true.losses and inquired.format in TOLERANCES):
+            return None
+        rows = inquired.examination.reference.batch_rows
+        search = Search(Side.pair(own, true)[0], TOLERANCES[inquired.format], rows)
+        return search.past_constants(max(self._loss_gap, min(1, self.gradients.gaps.max())))
+
+    @cached_property
+    def parting(self) -> Parting | None:
+        """None if the passes agree, or if it is not clear where they part."""
+        if not (search := self.search):
+            return None
+        if self.loss_is_wrong:
+            # Without a `fault_in`, the sides may have begun the step at other values.
+            is_forward = self.inquired.examination.finding.fault_in == "forward pass"
+            return search.forward() if is_forward else None
+        gaps, (port, reference) = self.gradients.gaps, self.inquired.seen
+        if port.has_gradients and reference.has_gradients and gaps.max() <= self.gradients.same:
+            return None
+        worst = int(np.argmax(gaps))
+        own, true = (side.raw.lengths[self.inquired.row, worst] for side in (port, reference))
+        return self._slight(search) or search.backward() or search.at_parameter(own, true)
+
+    def in_the_update(self, blames_settings: bool) -> Location | None:
+        """At the optimizer, or at the layer whose running statistic is wrong."""
+        inquired = self.inquired
+        runs = inquired.port, inquired.reference
+        wrong = (tensor for tensor in inquired.examination.finding.tensors if tensor.wrong)
+        if all(tensor.kind != "parameter" for tensor in wrong):
+            return in_the_update(*map(writer_of, runs), is_statistic=True, blames_settings=True)
+        own, true = (run.trace.update if run.trace else None for run in runs)
+        return in_the_update(own, true, is_statistic=False, blames_settings=blames_settings)
+
+    @property
+    def _loss_gap(self) -> float:
+        runs = self.inquired.port, self.inquired.reference
+        own, true = (run.losses[self.inquired.row] for run in runs)
+        return float(np.nan_to_num(abs(own / true - 1), nan=1)) * all(r.shows_loss for r in runs)
+
+    def _slight(self, search: Search) -> Parting | None:
+        """A fault in the forward pass may leave the loss within its budget, or unjudged."""
+        comparison = self.inquired.examination.comparison
+        if search.first_gap < ROUNDED_CONSTANT or not (found := search.forward()):
+            return None
+        if comparison and comparison.judges_loss:
+            return found if self._loss_gap > search.gradient_tolerance else None
+        is_in_a_layer = found.port is not None and search.port.values[found.port].operation.module
+        return found if is_in_a_layer or found.fault_in == "data" else None

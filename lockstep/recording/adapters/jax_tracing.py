@@ -1,0 +1,163 @@
+"""Tracing JAX: each primitive, with `jit` off, and the gradient that each array gets."""
+
+import inspect
+import sys
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial, wraps
+from typing import Any
+
+import jax
+import numpy as np
+from jax._src import core
+from jax._src.interpreters.batching import BatchTracer
+
+from lockstep.recording.patching import Call, Depth, when_imported
+from lockstep.recording.tracing import stack
+from lockstep.recording.tracing.tracer import Node, Tracer, is_traceable
+from lockstep.recording.tracing.traces import Layer, Operation
+
+BEND_THE_GRADIENT = "stop_gradient", "custom_vjp", "custom_jvp"
+LINEN, NNX = "flax.linen", "flax.nnx"
+
+
+def install(tracer: Tracer) -> None:
+    tracing = Tracing(tracer)
+
+    def jit(original: Call, *arguments: Any, **named: Any) -> Any:
+        tracer.was_compiled = True
+        return original(*arguments, **named)
+
+    def made(original: Call, own: Any, /, *arguments: Any, **named: Any) -> Any:
+        stack.note_making(own)
+        return original(own, *arguments, **named)
+
+    def constructed(original: Call, /, *arguments: Any, **named: Any) -> Any:
+        stack.note_making(layer := original(*arguments, **named))
+        return layer
+
+    def in_linen() -> None:
+        tracer.wrap(sys.modules[LINEN].Module, "__post_init__", made)
+
+    def in_nnx() -> None:
+        tracer.wrap(type(sys.modules[NNX].Module), "__call__", constructed)
+
+    tracer.enter_context(jax.disable_jit())
+    tracer.wrap(core.Primitive, "bind", tracing.bind)
+    tracer.wrap(jax, "jit", jit)
+    for name in "grad", "value_and_grad":
+        tracer.wrap(jax, name, tracing.differentiate)
+    tracer.callback(when_imported([LINEN], in_linen))
+    tracer.callback(when_imported([NNX], in_nnx))
+    tracer.callback(when_imported(["optax"], partial(_install_in_optax, tracer)))
+
+
+def _install_in_optax(tracer: Tracer) -> None:
+    made = [Layer("optax")]
+
+    def make(name: str, original: Call, *arguments: Any, **named: Any) -> Any:
+        made.append(Layer(name, made_at=stack.users_line()))
+        return original(*arguments, **named)
+
+    def apply(original: Call, *arguments: Any, **named: Any) -> Any:
+        tracer.update = Operation(made[-1].kind, stack.users_line(), layer=made[-1])
+        return original(*arguments, **named)
+
+    optax = sys.modules["optax"]
+    for name, own in list(vars(optax).items()):
+        if inspect.isfunction(own) and "learning_rate" in inspect.signature(own).parameters:
+            tracer.wrap(optax, name, partial(make, name))
+    tracer.wrap(optax, "apply_updates", apply)
+
+
+class Tracing:
+    def __init__(self, tracer: Tracer) -> None:
+        self._tracer, self._layers = tracer, stack.Layers(_is_layer, _path_of)
+        self._differentiating = Depth()
+
+    def bind(self, original: Call, primitive: Any, /, *inputs: Any, **parameters: Any) -> Any:
+        """Under `vmap`, the primitive comes here again with the whole batch."""
+        tracer, call = self._tracer, partial(original, primitive, *inputs, **parameters)
+        if not tracer.is_due or any(isinstance(own, BatchTracer) for own in inputs):
+            return call()
+        found = stack.operation_here(primitive.name, {}, self._layers)
+        with tracer.busy.entered():
+            result = call()
+            if not found:
+                return result
+            bends = primitive.name.startswith(BEND_THE_GRADIENT)
+            operation = replace(found[0], bends_gradient=bends)
+            nodes = [
+                tracer.known(own) or tracer.from_outside(own, values, operation)
+                for own in inputs
+                if (values := _values_of(own)) is not None
+            ]
+            outputs = list(result) if primitive.multiple_results else [result]
+            for place, own in enumerate(outputs):
+                if (values := _values_of(own)) is not None:
+                    site = hash((found[1], primitive.name, place))
+                    node = tracer.result(own, values, operation, site, nodes)
+                    outputs[place] = self._tapped(own, node)
+        return outputs if primitive.multiple_results else outputs[0]
+
+    def differentiate(
+        self, original: Call, fun: Call, argnums: Any = 0, *more: Any, **named: Any
+    ) -> Call:
+        tracer, first = self._tracer, argnums if isinstance(argnums, int) else argnums[0]
+
+        def as_parameter(own: Any) -> Any:
+            if (values := _values_of(own)) is None:
+                return own
+            unused = Operation("parameter", stack.users_line())
+            return self._tapped(own, tracer.parameter(own, lambda: values, unused))
+
+        @wraps(fun)
+        def followed(*inputs: Any, **keywords: Any) -> Any:
+            jax.effects_barrier()  # the step before may not have been reported yet
+            with self._differentiating.entered() as outermost:
+                if outermost and tracer.is_due:
+                    with tracer.busy.entered():
+                        tapped = jax.tree.map(as_parameter, inputs[first])
+                    inputs = *inputs[:first], tapped, *inputs[first + 1 :]
+                result = fun(*inputs, **keywords)
+            if outermost:
+                tracer.note_loss("jax", result[0] if isinstance(result, tuple) else result)
+            return result
+
+        return original(followed, argnums, *more, **named)
+
+    def _tapped(self, array: Any, node: Node) -> Any:
+        """The same array, whose backward pass tells the tracer."""
+        if not isinstance(array, core.Tracer):
+            return array
+
+        def backward(_: None, gradient: Any) -> tuple[Any]:
+            if (values := _values_of(gradient)) is not None:
+                self._tracer.note_gradient(node, values)
+            return (gradient,)
+
+        tap = jax.custom_vjp(lambda own: own)
+        tap.defvjp(lambda own: (own, None), backward)
+        self._tracer.take_for(tapped := tap(array), node)
+        return tapped
+
+
+def _values_of(array: Any) -> Any:
+    """None for what is no array of numbers, and for one that is only being traced."""
+    is_array = isinstance(array, jax.Array | np.ndarray)
+    is_wanted = is_array and is_traceable(array.shape, str(array.dtype))
+    return core.to_concrete_value(array) if is_wanted else None
+
+
+def _is_layer(own: object) -> bool:
+    kinds = (getattr(sys.modules.get(name), "Module", ()) for name in (LINEN, NNX))
+    return any(isinstance(own, kind) for kind in kinds)
+
+
+def _path_of(running: Sequence[Any]) -> str:
+    if scopes := [own.scope for own in running if getattr(own, "scope", None)]:
+        return "/".join(scopes[-1].path)
+    if not (nnx := sys.modules.get(NNX)) or not isinstance(running[0], nnx.Module):
+        return ""
+    paths = (path for path, own in nnx.iter_modules(running[0]) if own is running[-1])
+    return "/".join(map(str, next(paths, ())))

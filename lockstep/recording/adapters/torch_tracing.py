@@ -1,0 +1,185 @@
+"""Tracing PyTorch: each function that the code calls, and the gradient that each tensor gets."""
+
+import inspect
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import torch
+from torch import nn
+from torch.nn import functional
+from torch.optim.optimizer import Optimizer, register_optimizer_step_pre_hook
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves
+
+from lockstep.recording.adapters.torch_models import module_paths
+from lockstep.recording.patching import Call
+from lockstep.recording.tracing import stack
+from lockstep.recording.tracing.tracer import Node, Tracer, is_traceable
+from lockstep.recording.tracing.traces import Operation
+
+Tensor = torch.Tensor
+TAKES_ONLY_A_SHAPE = re.compile(r"new_.*|.*_like")
+TAKES_ONE_TENSOR = re.compile(r"to|.*_as")  # and another's shape or dtype
+CHANGES_ITS_FIRST = "__setitem__", "register_hook"
+KEEPS_STATISTICS = functional.batch_norm, functional.instance_norm
+
+
+def install(tracer: Tracer) -> None:
+    tracing = Tracing(tracer)
+
+    def made(original: Call, own: Any, /, *arguments: Any, **named: Any) -> None:
+        original(own, *arguments, **named)
+        stack.note_making(own)
+
+    def go_back(original: Call, tensors: Any, *more: Any, **named: Any) -> Any:
+        tracing.note_losses(tree_leaves(tensors))
+        with tracer.busy.entered():
+            return original(tensors, *more, **named)
+
+    def apply(kind: Any, *arguments: Any, **named: Any) -> Any:
+        call = partial(written.__func__, kind, *arguments, **named)
+        return tracing.traced(kind.__name__, call, arguments, named, bends_gradient=True)
+
+    def compile(original: Call, *arguments: Any, **named: Any) -> Any:
+        tracer.was_compiled = True
+        return original(*arguments, **named)
+
+    def note_update(optimizer: Optimizer, *arguments: Any) -> None:
+        layer = stack.described(optimizer)
+        tracer.update = Operation(layer.kind, stack.users_line(), layer=layer)
+
+    written = vars(torch.autograd.Function)["apply"]
+    torch.autograd.Function.apply = classmethod(apply)
+    tracer.callback(setattr, torch.autograd.Function, "apply", written)
+    tracer.wrap(nn.Module, "__init__", made)
+    tracer.wrap(Optimizer, "__init__", made)
+    tracer.wrap(torch.autograd, "backward", go_back)
+    tracer.wrap(
+        torch.autograd,
+        "grad",
+        lambda grad, outputs, *more, **named: go_back(grad, outputs, *more, **named),
+    )
+    tracer.wrap(torch, "compile", compile)
+    tracer.callback(register_optimizer_step_pre_hook(note_update).remove)
+    tracer.enter_context(torch.compiler.set_stance("force_eager"))
+    tracer.enter_context(tracing)
+
+
+class Tracing(TorchFunctionMode):
+    def __init__(self, tracer: Tracer) -> None:
+        self._tracer = tracer
+        self._layers = stack.Layers(nn.Module.__instancecheck__, self._path_of, True)
+        self._paths: dict[int, str] = {}
+        self._hooked: set[Node] = set()
+
+    def __torch_function__(
+        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        call = partial(function, *args, **kwargs)
+        if not self._tracer.is_due or function in (
+            Tensor.backward,
+            torch.autograd.backward,
+            torch.autograd.grad,
+        ):
+            return call()
+        if function is functional.multi_head_attention_forward and CAN_LOOK_INSIDE:
+            with self:
+                return torch.overrides.redispatch_function(function, types, args, kwargs)
+        name = getattr(function, "__name__", "")
+        name = function.__self__.__name__ if name == "__get__" else name
+        if name == "grad":
+            return call()
+        changed = args[:1] if name in CHANGES_ITS_FIRST else ()
+        changed = args[1:3] if function in KEEPS_STATISTICS else changed
+        settings = _by_name(function, args, kwargs)
+        return self.traced(name, call, args, settings, name == "register_hook", changed)
+
+    def traced(
+        self,
+        name: str,
+        call: Call,
+        arguments: Sequence[Any],
+        settings: dict[str, Any],
+        bends_gradient: bool,
+        changed: Sequence[Any] = (),
+    ) -> Any:
+        tracer = self._tracer
+        if not (
+            tracer.is_due and (found := stack.operation_here(_plain(name), settings, self._layers))
+        ):
+            return call()
+        operation, site = found
+        with tracer.busy.entered():
+            given = _inputs(name, _tensors_in([arguments, settings]))
+            inputs = [self._node_of(tensor, operation) for tensor in given]
+            takes_gradients = any(tensor.requires_grad for tensor in given)
+            result = call()
+            for place, tensor in enumerate(_tensors_in([result, changed])):
+                stops = takes_gradients and tensor.is_floating_point() and not tensor.requires_grad
+                own = replace(operation, bends_gradient=bends_gradient or stops)
+                if not _is_parameter(tensor):
+                    tracer.result(tensor, tensor, own, site + place, inputs)
+        return result
+
+    def note_losses(self, losses: list[Any]) -> None:
+        with self._tracer.busy.entered() as outermost:  # checkpointing goes back again inside
+            for loss in _tensors_in(losses) if outermost else ():
+                self._tracer.note_loss("torch", loss)
+
+    def _node_of(self, tensor: Tensor, operation: Operation) -> Node:
+        """Its hook is set at its first use, and so after any that the code has set."""
+        tracer, node = self._tracer, self._tracer.known(tensor)
+        if _is_parameter(tensor) and not (node and node.is_from_outside and node.is_learned):
+            node = tracer.parameter(tensor, lambda: tensor, operation)
+        node = node or tracer.from_outside(tensor, tensor, operation)
+        if tensor.requires_grad and torch.is_grad_enabled() and node not in self._hooked:
+            self._hooked.add(node)
+            tracer.callback(tensor.register_hook(partial(self._note_gradient, node)).remove)
+        return node
+
+    def _note_gradient(self, node: Node, gradient: Tensor | None) -> None:
+        if gradient is not None:
+            self._tracer.note_gradient(node, gradient)
+
+    def _path_of(self, running: Sequence[nn.Module]) -> str:
+        unknown = [own for own in running if id(own) not in self._paths]
+        if any(next(own.parameters(), None) is not None for own in unknown):
+            self._paths |= dict.fromkeys(map(id, unknown), "") | module_paths()
+        return next((self._paths[id(own)] for own in running[::-1] if id(own) in self._paths), "")
+
+
+CAN_LOOK_INSIDE = hasattr(torch.overrides, "redispatch_function")  # from PyTorch 2.12 on
+
+
+def _is_parameter(tensor: Tensor) -> bool:
+    return isinstance(tensor, nn.Parameter) or (tensor.is_leaf and tensor.requires_grad)
+
+
+def _tensors_in(tree: Any) -> list[Tensor]:
+    tensors = (leaf for leaf in tree_leaves(tree) if type(leaf) in (Tensor, nn.Parameter))
+    unique = {id(tensor): tensor for tensor in tensors if not tensor.is_meta}.values()
+    return [tensor for tensor in unique if is_traceable(tensor.shape, str(tensor.dtype))]
+
+
+def _inputs(name: str, tensors: list[Tensor]) -> list[Tensor]:
+    if TAKES_ONLY_A_SHAPE.fullmatch(name):
+        return []
+    return tensors[:1] if TAKES_ONE_TENSOR.fullmatch(name) else tensors
+
+
+def _plain(name: str) -> str:
+    return name.strip("_")
+
+
+def _by_name(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+    """A function that is written in C++ shows no names, so its plain arguments go together."""
+    with suppress(TypeError, ValueError):
+        if inspect.isfunction(function):
+            return inspect.signature(function).bind(*args, **kwargs).arguments
+    others = [own for own in args if own is not None and not torch.is_tensor(own)]
+    return {"arguments": others[0] if len(others) == 1 else others, **kwargs}

@@ -1,0 +1,1 @@
+"""Following every operation of one step, in any framework."""

@@ -1,0 +1,177 @@
+"""Collecting the operations of one step, as the frameworks' adapters report them."""
+
+import math
+import warnings
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from importlib import import_module
+from itertools import count
+from typing import Any
+
+from lockstep.recording.patching import Depth, Patches, when_imported
+from lockstep.recording.samples import Inquiry
+from lockstep.recording.tensors import to_array
+from lockstep.recording.tracing.fingerprints import Fingerprint, fingerprint
+from lockstep.recording.tracing.traces import Operation, Trace, Value
+from lockstep.recording.values import squeezed
+from lockstep_spec import Array
+
+ADAPTERS = {"torch": "torch", "keras": "tensorflow", "jax": "jax"}
+"""Each with the module that it needs."""
+MOST_VALUES = 200_000  # in one step: about 20 times those of a large transformer
+MOST_ELEMENTS = 4096  # in a row or column that is kept whole
+
+
+@dataclass(eq=False)
+class Node:
+    """A value, while its step is still running."""
+
+    number: int
+    operation: Operation
+    site: int
+    inputs: list["Node"] = field(default_factory=list)
+    is_learned: bool = False
+    is_from_outside: bool = False
+    fingerprint: Fingerprint | None = None
+    elements: Array | None = None
+    gradient: Fingerprint | None = None
+    read_later: Callable[[], Any] | None = None
+    """A parameter is read at the loss, since its start may be written after its first use."""
+    gradient_so_far: Array | float = 0.0
+
+    def read(self, tensor: Any) -> None:
+        values = to_array(tensor)
+        self.fingerprint = fingerprint(values)
+        if len(squeezed(values.shape)) == 1 and values.size <= MOST_ELEMENTS:
+            self.elements = values.astype(float).reshape(-1)
+
+
+class Tracer(Patches):
+    """It wakes within the step before, to see the batch being prepared. It needs an inquiry."""
+
+    def __init__(self, inquiry: Inquiry | None, current_step: Callable[[], int]) -> None:
+        super().__init__()
+        self._step, self._current_step = inquiry.step if inquiry else 0, current_step
+        self.busy = Depth()
+        """What the tracer itself computes is not traced."""
+        self.update: Operation | None = None
+        self.was_compiled = False
+        self._nodes: dict[int, tuple[weakref.ref[Any], Node]] = {}
+        self._numbers = count()
+        self._losses: list[Node] = []
+        self._asides: list[Node] = []
+        self._framework, self._is_awake, self._is_full = "", False, False
+
+    @contextmanager
+    def applied(self) -> Iterator[None]:
+        with self:
+            for name, module in ADAPTERS.items() if self._step else ():
+                self.callback(when_imported([module], partial(self._install, name)))
+            yield
+
+    @property
+    def is_due(self) -> bool:
+        steps_left = self._step - self._current_step()
+        is_time = steps_left == 0 or (steps_left == 1 and self._is_awake)
+        return is_time and not (self.busy.inside or self._is_full)
+
+    def known(self, tensor: Any) -> Node | None:
+        reference, node = self._nodes.get(id(tensor), (lambda: None, None))
+        return node if reference() is tensor else None
+
+    def take_for(self, tensor: Any, node: Node) -> None:
+        self._nodes[id(tensor)] = weakref.ref(tensor), node
+
+    def from_outside(self, tensor: Any, values: Any, first_use: Operation) -> Node:
+        node = self._new(first_use, id(first_use) + id(tensor), tensor)
+        node.is_from_outside = True
+        node.read(values)
+        return node
+
+    def parameter(self, tensor: Any, read: Callable[[], Any], first_use: Operation) -> Node:
+        node = self._new(first_use, id(first_use) + id(tensor), tensor)
+        node.is_from_outside, node.is_learned, node.read_later = True, True, read
+        return node
+
+    def result(
+        self, tensor: Any, values: Any, operation: Operation, site: int, inputs: Sequence[Node]
+    ) -> Node:
+        node = self._new(operation, site, tensor)
+        node.inputs, node.is_learned = list(inputs), any(own.is_learned for own in inputs)
+        node.read(values)
+        if node.elements is not None:
+            self._asides.append(node)
+        return node
+
+    def note_gradient(self, node: Node, gradient: Any) -> None:
+        """A parameter gets one from each micro-batch."""
+        with self.busy.entered():
+            total = node.gradient_so_far + to_array(gradient)
+        node.gradient, node.gradient_so_far = fingerprint(total), 0.0
+        if node.is_from_outside:
+            node.gradient_so_far = total
+
+    def note_loss(self, framework: str, tensor: Any) -> None:
+        """A backward pass is about to begin here."""
+        steps_left = self._step - self._current_step()
+        if steps_left == 1:
+            self._is_awake, self._losses, self._asides = True, [], []
+            self._nodes.clear()
+        elif steps_left == 0 and (loss := self.known(tensor)):
+            self._framework = framework
+            self._losses.append(loss)
+            with self.busy.entered():
+                for node in _with_ancestors([loss]):
+                    if node.read_later:
+                        node.read(node.read_later())
+                        node.read_later = None
+
+    def finish(self) -> Trace | None:
+        if self._is_full or not self._step:
+            return None
+        nodes = _with_ancestors(self._losses)
+        places = {node: place for place, node in enumerate(nodes)}
+
+        def value_of(node: Node) -> Value:
+            assert node.fingerprint
+            inputs = [places[own] for own in node.inputs] if node in places else []
+            about = node.site, node.is_learned, node.is_from_outside
+            seen = node.fingerprint, node.gradient, node.elements
+            return Value(node.operation, inputs, *about, *seen)
+
+        return Trace(
+            self._framework,
+            list(map(value_of, nodes)),
+            [places[loss] for loss in self._losses],
+            [value_of(node) for node in self._asides if node not in places],
+            self.update,
+            self.was_compiled,
+        )
+
+    def _new(self, operation: Operation, site: int, tensor: Any) -> Node:
+        node = Node(next(self._numbers), operation, site)
+        self._is_full = node.number > MOST_VALUES
+        self.take_for(tensor, node)
+        return node
+
+    def _install(self, name: str) -> None:
+        try:
+            import_module(f"lockstep.recording.adapters.{name}_tracing").install(self)
+        except (ImportError, AttributeError) as error:  # another release may lack a private hook
+            warnings.warn(f"Lockstep cannot trace this {name}: {error}", stacklevel=1)
+
+
+def is_traceable(shape: Iterable[int], dtype: str) -> bool:
+    return math.prod(shape) > 0 and any(kind in dtype for kind in ("float", "int", "bool"))
+
+
+def _with_ancestors(nodes: Iterable[Node]) -> list[Node]:
+    found, waiting = set(), list(nodes)
+    while waiting:
+        if (node := waiting.pop()) not in found:
+            found.add(node)
+            waiting += node.inputs
+    return sorted(found, key=lambda node: node.number)

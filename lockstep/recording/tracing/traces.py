@@ -1,0 +1,71 @@
+"""One step's operations: what each gave, and where it was called."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from lockstep.recording.tracing.fingerprints import Fingerprint
+from lockstep_spec import Array
+
+
+@dataclass(frozen=True)
+class Line:
+    file: str
+    number: int
+
+
+@dataclass(frozen=True)
+class Layer:
+    """A library's layer, loss or optimizer."""
+
+    kind: str
+    settings: dict[str, Any] = field(default_factory=dict)
+    made_at: Line | None = None
+    """The user's line that made it, or made the model that it is part of."""
+    is_called_directly: bool = True
+    """By the user's code, and not by a library's container."""
+
+
+@dataclass(frozen=True)
+class Operation:
+    name: str
+    line: Line | None
+    """The nearest in the user's own code."""
+    module: str | None = None
+    """The path of the innermost layer that was running, if any was."""
+    settings: dict[str, Any] = field(default_factory=dict)
+    layer: Layer | None = None
+    """That layer, if the operation is in a library's code for it."""
+    bends_gradient: bool = False
+    """Whether it stops the gradient, or has a backward pass of its own."""
+
+
+@dataclass(frozen=True, eq=False)
+class Value:
+    """A tensor. One that came from outside has the operation that first used it."""
+
+    operation: Operation
+    inputs: list[int]
+    """Their places in the trace."""
+    site: int
+    """The same for what one call gives in each micro-batch, or in each turn of a loop."""
+    is_learned: bool
+    """Whether it is a parameter, or depends on one."""
+    is_from_outside: bool
+    fingerprint: Fingerprint
+    gradient: Fingerprint | None
+    elements: Array | None
+    """Those of a short row or column."""
+
+
+@dataclass(frozen=True, eq=False)
+class Trace:
+    framework: str
+    values: list[Value]
+    """All that the losses depend on, in the order in which they were made."""
+    losses: list[int]
+    asides: list[Value] = field(default_factory=list)
+    """Vectors that no loss depends on, such as running statistics."""
+    update: Operation | None = None
+    """The optimizer's step."""
+    was_compiled: bool = False
+    """Whether the code asks for compilation, which is off while it is traced."""
