@@ -1,0 +1,125 @@
+"""Faults for the fine-tuning of MiniLM."""
+
+from functools import partial
+
+from benchmarks.planted.edits import before, swap
+from benchmarks.planted.fault import backward, data, forward, update
+from benchmarks.planted.faults import torch_loop
+from benchmarks.planted.faults.torch_loop import ZERO, from_step, frozen, setup
+
+PATH, LAYER = "backbone.encoder.layer.$", "backbone.encoder.layer[$]"
+inside = partial(forward, in_library=True)
+
+PLACE = [
+    inside(
+        "tanh GELU",
+        f"{PATH}.intermediate",
+        setup(f'{LAYER}.intermediate.intermediate_act_fn = nn.GELU("tanh")'),
+    ),
+    inside(
+        "ReLU for GELU",
+        f"{PATH}.intermediate",
+        setup(f"{LAYER}.intermediate.intermediate_act_fn = nn.ReLU()"),
+    ),
+    inside(
+        "norm's epsilon", f"{PATH}.output.LayerNorm", setup(f"{LAYER}.output.LayerNorm.eps = 1e-3")
+    ),
+    inside(
+        "embedding norm's epsilon",
+        "backbone.embeddings.LayerNorm",
+        setup("backbone.embeddings.LayerNorm.eps = 1e-5"),
+    ),
+    inside(
+        "scores scaled by the full width",
+        f"{PATH}.attention.self",
+        setup(f"{LAYER}.attention.self.scaling = 384**-0.5"),
+    ),
+    inside(
+        "patch drops the residual",
+        f"{PATH}.attention.output",
+        setup(
+            f"part = {LAYER}.attention.output",
+            "part.forward = lambda x, skip: part.LayerNorm(part.dense(x))",
+        ),
+    ),
+    inside(
+        "patch adds the residual after the norm",
+        f"{PATH}.output",
+        setup(
+            f"part = {LAYER}.output",
+            "part.forward = lambda x, skip: part.LayerNorm(part.dense(x)) + skip",
+        ),
+    ),
+    inside(
+        "positions start at 2",
+        "backbone.embeddings",
+        setup("backbone.embeddings.position_ids = backbone.embeddings.position_ids + 2"),
+    ),
+    inside(
+        "scale lost from step 5",
+        f"{PATH}.attention.self",
+        from_step(4, f"{LAYER}.attention.self.scaling = 1.0"),
+        late=True,
+    ),
+    backward(
+        "hook detaches the values",
+        f"{PATH}.attention.self",
+        setup(f"{LAYER}.attention.self.value.register_forward_hook(lambda m, x, y: y.detach())"),
+        in_library=True,
+        also="frozen-parameter",
+    ),
+    backward(
+        "hook halves a layer's gradient",
+        f"{PATH}.intermediate",
+        setup(f"{LAYER}.intermediate.register_full_backward_hook(lambda m, g, _: (g[0] / 2,))"),
+        in_library=True,
+    ),
+    forward("mask not passed", "backbone", swap(", attention_mask=mask", "")),
+    forward("pooling counts padding", "pool", swap("/ weights.sum(dim=1)", "/ hidden.size(1)")),
+    forward(
+        "first token for the mean",
+        "pool",
+        swap("(hidden * weights).sum(dim=1) / weights.sum(dim=1)", "hidden[:, 0]"),
+    ),
+    forward(
+        "ReLU in the head", "head.1", swap("nn.Tanh()", "nn.ReLU()"), calls="self.head(pooled)"
+    ),
+    forward(
+        "label smoothing",
+        "",
+        swap("CrossEntropyLoss()", "CrossEntropyLoss(label_smoothing=0.1)"),
+        calls="criterion(logits",
+    ),
+    data("truncated to 8 tokens", before(ZERO, "ids, mask = ids[:, :8], mask[:, :8]")),
+]
+
+LOOP = [
+    *torch_loop.ANY,
+    *torch_loop.SCHEDULED,
+    *torch_loop.UNCLIPPED,
+    torch_loop.RUNNING_MEAN,
+    update("half the rate", "learning-rate", swap("lr=1e-4", "lr=5e-5"), also="schedule"),
+    update("decay over too few steps", "schedule", swap("(2 * STEPS)", "STEPS")),
+    update("epsilon of 1e-6", "adam-epsilon", swap("weight_decay=", "eps=1e-6, weight_decay=")),
+    update(
+        "beta2 of 0.98", "adam-betas", swap("weight_decay=", "betas=(0.9, 0.98), weight_decay=")
+    ),
+    update("Adam for AdamW", "decoupled-decay", swap("optim.AdamW", "optim.Adam")),
+    update("ten times the decay", "decay-strength", swap("weight_decay=0.01", "weight_decay=0.1")),
+    frozen("embeddings frozen", "backbone.embeddings"),
+    forward(
+        "head's dropout of 0.2",
+        "head.2",
+        swap("Dropout(0.1)", "Dropout(0.2)"),
+        cause="dropout-rate",
+        calls="self.head(pooled)",
+    ),
+    forward(
+        "left in evaluation mode",
+        "head.2",
+        from_step(4, "model.eval()"),
+        cause="eval-mode",
+        also="dropout-rate",
+    ),
+    data("first batch skipped", swap("batches(STEPS)", "list(batches(STEPS + 1))[1:]")),
+]

@@ -1,0 +1,118 @@
+"""Faults for the fine-tuning of DistilGPT2."""
+
+from functools import partial
+
+from benchmarks.planted.edits import before, delete, swap
+from benchmarks.planted.fault import backward, data, forward, update
+from benchmarks.planted.faults import torch_loop
+from benchmarks.planted.faults.torch_loop import from_step, frozen, setup
+
+PATH, BLOCK = "transformer.h.$", "model.transformer.h[$]"
+LOSS = 'F.cross_entropy(logits, labels, reduction="sum") / tokens'
+inside = partial(forward, in_library=True)
+
+PLACE = [
+    inside("exact GELU", f"{PATH}.mlp.act", setup(f"{BLOCK}.mlp.act = nn.GELU()")),
+    inside("SiLU for GELU", f"{PATH}.mlp.act", setup(f"{BLOCK}.mlp.act = nn.SiLU()")),
+    inside("first norm's epsilon", f"{PATH}.ln_1", setup(f"{BLOCK}.ln_1.eps = 1e-3")),
+    inside("scores not scaled", f"{PATH}.attn", setup(f"{BLOCK}.attn.scaling = 1.0")),
+    inside(
+        "patch puts RMSNorm for LayerNorm",
+        f"{PATH}.ln_2",
+        setup(
+            f"norm = {BLOCK}.ln_2",
+            "norm.forward = lambda x: F.rms_norm(x, (768,), norm.weight, norm.eps) + norm.bias",
+        ),
+    ),
+    inside(
+        "patch transposes a square Conv1D",
+        f"{PATH}.attn.c_proj",
+        setup(
+            f"proj = {BLOCK}.attn.c_proj",
+            "proj.forward = lambda x: F.linear(x, proj.weight, proj.bias)",
+        ),
+    ),
+    inside(
+        "patch computes in bfloat16",
+        f"{PATH}.mlp.c_fc",
+        setup(
+            f"fc = {BLOCK}.mlp.c_fc",
+            "fc.forward = lambda x: (x.bfloat16() @ fc.weight.bfloat16()).float() + fc.bias",
+        ),
+        also="lower-precision",
+    ),
+    inside(
+        "activation swapped from step 4",
+        f"{PATH}.mlp.act",
+        from_step(3, f"{BLOCK}.mlp.act = nn.ReLU()"),
+        late=True,
+    ),
+    backward(
+        "hook detaches the MLP's input",
+        f"{PATH}.mlp {PATH}.ln_2",
+        setup(f"{BLOCK}.mlp.register_forward_pre_hook(lambda m, x: x[0].detach())"),
+        in_library=True,
+        also="frozen-parameter",
+    ),
+    backward(
+        "hook clamps a weight's gradient",
+        f"{PATH}.attn.c_attn",
+        setup(f"{BLOCK}.attn.c_attn.weight.register_hook(lambda g: g.clamp(-0.01, 0.01))"),
+        also="gradient-clipping",
+        in_library=True,
+    ),
+    forward(
+        "labels not shifted", "", swap("labels[:, 1:]", "labels[:, :-1]"), also="different-data"
+    ),
+    forward(
+        "loss on padding",
+        "",
+        swap("ids.masked_fill(mask == 0, -100)", "ids.clone()"),
+        also="different-data",
+    ),
+    forward(
+        "label smoothing", "", swap('reduction="sum"', 'reduction="sum", label_smoothing=0.05')
+    ),
+    data(
+        "rows reversed to pad on the left",
+        before("tokens = all_mask", "all_ids, all_mask = all_ids.flip(1), all_mask.flip(1)"),
+    ),
+]
+
+LOOP = [
+    *torch_loop.ANY,
+    *torch_loop.SCHEDULED[1:],  # never stepped, the rate would stay at zero
+    *torch_loop.CLIPPED,
+    update("clipping at 0.5", "gradient-clipping", swap("1.0", "0.5", on=torch_loop.CLIP)),
+    forward(
+        "mean of the micro-batches' means",
+        "",
+        swap(LOSS, "F.cross_entropy(logits, labels) / ACCUMULATION"),
+        cause="mean-of-means",
+    ),
+    forward(
+        "only the last micro-batch logged",
+        "",
+        swap("total += loss.item()", "total = loss.item()"),
+        cause="loss-logging",
+    ),
+    update(
+        "scheduler stepped per micro-batch",
+        "schedule",
+        delete("scheduler.step()"),
+        before("total += ", "scheduler.step()"),
+    ),
+    update("longer warm-up", "schedule", swap("optimizer, WARMUP", "optimizer, WARMUP + 1")),
+    update("default betas", "adam-betas", swap(", betas=(0.9, 0.95)", "")),
+    update("rate of 3e-4", "learning-rate", swap("lr=2e-4", "lr=3e-4"), also="schedule"),
+    update("norms decayed", "decay-strength", swap('"ln_" in name', '"LayerNorm" in name')),
+    update("Adam for AdamW", "decoupled-decay", swap("optim.AdamW", "optim.Adam")),
+    frozen("positions frozen", "model.transformer.wpe"),
+    forward(
+        "embedding dropout left on",
+        "transformer.drop",
+        swap("embd_pdrop=0.0, ", ""),
+        cause="dropout-rate",
+        in_library=True,
+    ),
+]

@@ -1,0 +1,86 @@
+"""Faults for the LSTM in Keras."""
+
+from benchmarks.planted.edits import after, before, swap
+from benchmarks.planted.fault import backward, data, forward, update
+
+COMPILE, RESET = "model.compile(", "model.reset_metrics()"
+
+
+def option(text):
+    return swap('name="lstm$"', f'{text}, name="lstm$"')
+
+
+PLACE = [
+    forward("hard sigmoid", "lstm$", option('recurrent_activation="hard_sigmoid"')),
+    forward("ReLU for tanh", "lstm$", option('activation="relu"')),
+    forward("read backwards", "lstm$", option("go_backwards=True")),
+    forward("padding not masked", "pool", swap(", mask=ops.not_equal(inputs, 0)", "")),
+    forward(
+        "max for the mean",
+        "pool",
+        swap(", mask=ops.not_equal(inputs, 0)", ""),
+        swap("GlobalAverage", "GlobalMax"),
+    ),
+    forward("tanh on the output", "head", swap("Dense(1,", 'Dense(1, activation="tanh",')),
+    forward(
+        "absolute error",
+        "",
+        swap("MeanSquaredError", "MeanAbsoluteError"),
+        calls="train_on_batch(ids",
+    ),
+    backward(
+        "straight-through tanh",
+        "lstm$",
+        option("activation=lambda z: z + tf.stop_gradient(tf.tanh(z) - z)"),
+    ),
+    data("last token cut off", before(RESET, "ids[:, -1] = 0")),
+    data("ratings clipped", before(RESET, "ratings = ratings.clip(-1, 1)")),
+]
+
+LOOP = [
+    update(
+        "stock RMSprop", "rmsprop-epsilon", swap("= TorchRMSprop(", "= keras.optimizers.RMSprop(")
+    ),
+    update("default epsilon", "rmsprop-epsilon", swap(", epsilon=1e-6", "")),
+    update("default rate", "learning-rate", swap("learning_rate=2e-3, ", "")),
+    update(
+        "decaying rate",
+        "schedule",
+        swap("2e-3", "keras.optimizers.schedules.ExponentialDecay(2e-3, 10, 0.9)"),
+    ),
+    update(
+        "global_clipnorm added",
+        "gradient-clipping",
+        swap("rho=0.9", "rho=0.9, global_clipnorm=1.0"),
+    ),
+    update(
+        "decay added",
+        "decay-strength",
+        swap("rho=0.9", "rho=0.9, weight_decay=0.05"),
+        also="decoupled-decay l2-strength",
+    ),
+    update(
+        "one LSTM frozen",
+        "frozen-parameter",
+        before(COMPILE, 'model.get_layer("lstm$").trainable = False'),
+    ),
+    update(
+        "state lost in a resume",
+        "optimizer-state-reset",
+        after(
+            RESET,
+            "if step == 5:",
+            "    for average in optimizer._velocities:",
+            "        average.assign(ops.zeros_like(average))",
+        ),
+    ),
+    forward(
+        "summed loss",
+        "",
+        swap("MeanSquaredError()", 'MeanSquaredError(reduction="sum")'),
+        cause="sum-not-mean",
+        calls="train_on_batch(ids",
+    ),
+    forward("dropout added", "lstm$", option("dropout=0.2, seed=0"), cause="dropout-rate"),
+    data("batches in reverse", swap("enumerate(batches())", "enumerate(list(batches())[::-1])")),
+]

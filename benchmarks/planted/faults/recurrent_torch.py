@@ -1,0 +1,96 @@
+"""Faults for the hand-written LSTM in PyTorch."""
+
+from functools import partial
+
+from benchmarks.planted.edits import before, swap, swap_if
+from benchmarks.planted.fault import backward, data, forward, update
+from benchmarks.planted.faults import torch_loop
+from benchmarks.planted.faults.torch_loop import STEP, ZERO, frozen
+
+only = partial(swap_if, when="self.index == $")
+
+PLACE = [
+    forward(
+        "gates in another order",
+        "layers.$",
+        only("gates.chunk(4, dim=-1)", "[gates.chunk(4, dim=-1)[k] for k in (0, 2, 1, 3)]"),
+    ),
+    forward("forget bias of one", "layers.$", only("torch.sigmoid(f)", "torch.sigmoid(f + 1)")),
+    forward("no tanh on the cell", "layers.$", only("torch.tanh(c)", "c")),
+    forward("hard sigmoid", "layers.$", only("torch.sigmoid(o)", "nn.functional.hardsigmoid(o)")),
+    forward(
+        "cell returned for the state",
+        "layers.$",
+        swap("append(h)", "append(c if self.index == $ else h)"),
+    ),
+    forward(
+        "view for stack's axis",
+        "layers.$",
+        only("torch.stack(outputs, dim=1)", "torch.stack(outputs).view(inputs.shape)"),
+    ),
+    forward("pooling counts padding", "pool", swap("/ weights.sum(dim=1)", "/ x.size(1)")),
+    forward("embeddings scaled", "", swap("self.embed(ids)", "self.embed(ids) * WIDTH**0.5")),
+    forward(
+        "Huber loss",
+        "",
+        swap(
+            "(predictions.squeeze(-1) - ratings).pow(2).mean()",
+            "nn.functional.huber_loss(predictions.squeeze(-1), ratings)",
+        ),
+    ),
+    backward(
+        "state detached at each token",
+        "layers.$",
+        swap("h @", "(h.detach() if self.index == $ else h) @"),
+    ),
+    backward(
+        "cell detached from step 4",
+        "layers.$",
+        swap("* c +", "* (c.detach() if self.index == $ and step >= 3 else c) +"),
+        late=True,
+    ),
+    backward(
+        "gradient scaled by frequency",
+        "embed",
+        swap("Embedding(VOCABULARY, WIDTH", "Embedding(VOCABULARY, WIDTH, scale_grad_by_freq=True"),
+        calls="self.embed(ids)",
+    ),
+    data("ratings centred by batch", before(ZERO, "ratings = ratings - ratings.mean()")),
+]
+
+LOOP = [
+    *torch_loop.ANY,
+    *torch_loop.UNCLIPPED,
+    torch_loop.RUNNING_MEAN,
+    torch_loop.REPEATED_BATCHES,
+    forward(
+        "labels broadcast", "", swap("predictions.squeeze(-1)", "predictions"), cause="broadcast"
+    ),
+    forward("summed loss", "", swap(".pow(2).mean()", ".pow(2).sum()"), cause="sum-not-mean"),
+    update("default epsilon", "rmsprop-epsilon", swap(", eps=1e-6", "")),
+    update("epsilon of 1e-3", "rmsprop-epsilon", swap("eps=1e-6", "eps=1e-3")),
+    update("default rate", "learning-rate", swap("lr=2e-3, ", "")),
+    update(
+        "decay added",
+        "decay-strength",
+        swap("alpha=0.9", "alpha=0.9, weight_decay=1e-4"),
+        also="l2-strength",
+    ),
+    update(
+        "loss maximised",
+        "gradient-sign",
+        swap("alpha=0.9", "alpha=0.9, maximize=True"),
+        also="learning-rate",
+    ),
+    update(
+        "clipping by value",
+        "gradient-clipping",
+        before(STEP, "nn.utils.clip_grad_value_(model.parameters(), 0.1)"),
+    ),
+    update(
+        "rate halved at step 5",
+        "schedule",
+        torch_loop.from_step(4, 'optimizer.param_groups[0]["lr"] /= 2'),
+    ),
+    frozen("one bias frozen", "model.layers[$].bias", also="frozen-bias"),
+]

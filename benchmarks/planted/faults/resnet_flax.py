@@ -1,0 +1,113 @@
+"""Faults for the ResNet in Flax."""
+
+from functools import partial
+
+from benchmarks.planted.edits import before, delete, swap, swap_if
+from benchmarks.planted.fault import backward, data, forward, update
+
+only = partial(swap_if, when='self.name == "block$"')
+SGD, DECAY = "optax.sgd(schedule, momentum=0.9),", "optax.add_decayed_weights(5e-3),"
+
+PLACE = [
+    forward("swish for ReLU", "block$", only("nn.relu(y)", "nn.swish(y)")),
+    forward(
+        "SAME padding with a stride",
+        "block$/conv1",
+        swap("padding=1", 'padding="SAME" if self.name == "block$" else 1', on='conv("conv1"'),
+        calls="return nn.Conv(",
+        blocks=(1, 3),
+    ),
+    forward(
+        "circular padding",
+        "block$/conv2",
+        swap("padding=1", 'padding="CIRCULAR" if self.name == "block$" else 1', on='conv("conv2"'),
+        calls="return nn.Conv(",
+    ),
+    forward(
+        "norm's epsilon",
+        "block$/bn1",
+        swap('name="bn1"', 'epsilon=1e-3 if self.name == "block$" else 1e-5, name="bn1"'),
+    ),
+    forward("residual missing", "block$", only("y + x", "y"), blocks=(0, 2)),
+    forward("pool with SAME padding", "", swap("padding=((1, 1), (1, 1))", 'padding="SAME"')),
+    forward("sum for the spatial mean", "", swap("x.mean(axis=(1, 2))", "x.sum(axis=(1, 2))")),
+    backward(
+        "gradient stopped on the shortcut",
+        "block$",
+        only("y + x", "y + jax.lax.stop_gradient(x)"),
+        blocks=(0, 2),
+    ),
+    backward(
+        "straight-through ReLU",
+        "block$",
+        only("nn.relu(y)", "y + jax.lax.stop_gradient(jnp.maximum(y, 0) - y)"),
+    ),
+    data(
+        "not divided by the deviation", swap("(images / 255 - MEAN) / STD", "images / 255 - MEAN")
+    ),
+    data("height and width swapped", swap("(images / 255", "(images.swapaxes(1, 2) / 255")),
+]
+
+LOOP = [
+    update("Nesterov", "nesterov", swap("momentum=0.9", "momentum=0.9, nesterov=True")),
+    update(
+        "rate inside the velocity",
+        "momentum-rate",
+        swap(SGD, "optax.sgd(schedule),\noptax.trace(0.9),"),
+    ),
+    update(
+        "decay after the momentum",
+        "decoupled-decay",
+        delete(DECAY),
+        swap(SGD, f"optax.trace(0.9),\n{DECAY}\noptax.scale_by_learning_rate(schedule),"),
+    ),
+    update(
+        "only kernels decayed",
+        "decay-strength",
+        swap("5e-3", "5e-3, lambda ps: jax.tree.map(lambda p: p.ndim > 1, ps)"),
+        also="l2-strength l2-on-bias",
+    ),
+    update(
+        "linear for cosine",
+        "schedule",
+        swap("cosine_decay_schedule(0.02,", "linear_schedule(0.02, 0.0,"),
+    ),
+    update("clipping added", "gradient-clipping", before(DECAY, "optax.clip_by_global_norm(2.0),")),
+    update(
+        "new state thrown away",
+        "optimizer-state-reset",
+        swap("updates, state =", "updates, _ ="),
+        also="schedule",
+    ),
+    forward(
+        "summed loss",
+        "",
+        swap("labels).mean()", "labels).sum()"),
+        cause="sum-not-mean",
+        also="learning-rate",
+    ),
+    forward(
+        "default norm momentum",
+        "stem_bn",
+        swap("momentum: float = 0.9", "momentum: float = 0.99"),
+        cause="norm-momentum",
+        calls='name="stem_bn"',
+    ),
+    forward(
+        "biased running variance",
+        "block$/bn2",
+        only("BatchNorm", "nn.BatchNorm", on='name="bn2"'),
+        swap('name="bn2"', 'momentum=0.9, name="bn2"'),
+        cause="norm-variance",
+    ),
+    forward(
+        "trained in evaluation mode",
+        "stem_bn",
+        swap("train=True", "train=False", on="mutable="),
+        cause="eval-mode",
+    ),
+    data(
+        "batches overlap",
+        swap("slice(step * BATCH, (step + 1) * BATCH)", "slice(step, step + BATCH)"),
+    ),
+]

@@ -1,0 +1,127 @@
+"""Faults for the ResNet in Keras."""
+
+from functools import partial
+
+from benchmarks.planted.edits import before, delete, swap, swap_if
+from benchmarks.planted.fault import backward, data, forward, update
+
+only = partial(swap_if, when='name == "block$"')
+FIT = "model.fit("
+ADD = 'y = layers.Add(name=f"{name}_add")([y, x])'
+VELOCITY = "self.momentum * velocity + gradient"
+
+PLACE = [
+    forward("ELU for ReLU", "block$_relu", only('"relu"', '"elu"', on='{name}_relu"')),
+    forward("no ReLU after the sum", "block$_out", only('"relu"', '"linear"', on='{name}_out"')),
+    forward(
+        "default epsilon", "block$_conv2_bn", swap_if("1e-5", "1e-3", when='name == "block$_conv2"')
+    ),
+    forward(
+        "padded as Keras's same",
+        "block$_conv1_pad block$_conv1",
+        swap(
+            "ZeroPadding2D(1,",
+            'ZeroPadding2D(((0, 1), (0, 1)) if name == "block$_conv1" else 1,',
+            on="{name}_pad",
+        ),
+        blocks=(1, 3),
+    ),
+    forward("Average for Add", "block$_add", only("layers.Add", "layers.Average")),
+    forward("residual doubled", "block$_add", only("[y, x]", "[y, x, x]")),
+    forward(
+        "activation in the convolution",
+        "block$_conv2",
+        swap(
+            "use_bias=False",
+            'activation="relu" if name == "block$_conv2" else None, use_bias=False',
+        ),
+    ),
+    forward("average pool in the stem", "pool", swap("MaxPooling2D", "AveragePooling2D")),
+    forward(
+        "global max for the mean", "average", swap("GlobalAveragePooling2D", "GlobalMaxPooling2D")
+    ),
+    forward(
+        "sigmoid on the logits",
+        "head",
+        swap("Dense(CLASSES,", "Dense(CLASSES, activation=lambda z: 1 / (1 + ops.exp(-z)),"),
+        also="double-sigmoid",
+    ),
+    backward(
+        "gradient stopped on the shortcut",
+        "block$_skip block$_add",
+        before(
+            ADD,
+            'if name == "block$":',
+            '    x = layers.Lambda(ops.stop_gradient, name=f"{name}_skip")(x)',
+        ),
+        blocks=(0, 2),
+    ),
+    data("scaled to [-1, 1]", swap("(images / 255 - MEAN) / STD", "images / 127.5 - 1")),
+]
+
+LOOP = [
+    update(
+        "rate inside the velocity",
+        "momentum-rate",
+        swap(VELOCITY, "self.momentum * velocity + learning_rate * gradient"),
+        swap("variable, learning_rate * velocity", "variable, velocity"),
+    ),
+    update(
+        "Nesterov",
+        "nesterov",
+        swap("learning_rate * velocity", "learning_rate * (gradient + self.momentum * velocity)"),
+    ),
+    update(
+        "Keras's weight_decay for L2",
+        "decoupled-decay",
+        delete("gradient = gradient + 5e-3 * variable"),
+        swap("schedule, momentum=0.9", "schedule, weight_decay=5e-3, momentum=0.9"),
+    ),
+    update(
+        "twice the decay",
+        "decay-strength",
+        swap("5e-3 * variable", "2 * 5e-3 * variable"),
+        also="l2-strength",
+    ),
+    update(
+        "clipnorm added",
+        "gradient-clipping",
+        swap("TorchSGD(schedule,", "TorchSGD(schedule, clipnorm=1.0,"),
+    ),
+    update("cosine with a floor", "schedule", swap("0.02, STEPS", "0.02, STEPS, alpha=0.1")),
+    update("half the rate", "learning-rate", swap("(0.02,", "(0.01,"), also="schedule"),
+    update(
+        "one convolution frozen",
+        "frozen-parameter",
+        before("model.compile(", 'model.get_layer("block$_conv1").trainable = False'),
+    ),
+    forward(
+        "default norm momentum",
+        "stem_bn",
+        swap("BatchNorm(momentum=0.9, ", "BatchNorm("),
+        cause="norm-momentum",
+    ),
+    forward(
+        "biased running variance",
+        "stem_bn",
+        swap("return BatchNorm(", "return layers.BatchNormalization("),
+        cause="norm-variance",
+    ),
+    forward(
+        "running mean logged",
+        "",
+        delete("self.model.reset_metrics()  # or the next loss is a running mean"),
+        cause="loss-logging",
+    ),
+    forward(
+        "dropout added",
+        "dropout",
+        before("return keras.Model(", 'x = layers.Dropout(0.2, seed=0, name="dropout")(x)'),
+        cause="dropout-rate",
+    ),
+    data(
+        "shuffled by fit",
+        swap("shuffle=False, ", ""),
+        before(FIT, "keras.utils.set_random_seed(0)"),
+    ),
+]

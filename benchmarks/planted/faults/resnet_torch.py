@@ -1,0 +1,154 @@
+"""Faults for the ResNet's second spelling in PyTorch."""
+
+from functools import partial
+
+from benchmarks.planted.edits import after, before, swap, swap_if
+from benchmarks.planted.fault import backward, data, forward, update
+from benchmarks.planted.faults import torch_loop
+from benchmarks.planted.faults.torch_loop import ZERO, from_step, frozen, setup
+
+only = partial(swap_if, when="self.index == $")
+NORM = "nn.BatchNorm2d(outputs)"
+STRAIGHT_THROUGH = """class FastReLU(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        y = x.clamp(min=0)
+        ctx.save_for_backward(y)
+        return y
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return gradient * (ctx.saved_tensors[0] >= 0)
+
+"""
+
+PLACE = [
+    forward("leaky ReLU", "blocks.$", only("F.relu(y)", "F.leaky_relu(y)")),
+    forward("residual missing", "blocks.$", only("y + skip", "y"), blocks=(0, 2)),
+    forward("ReLU before the sum", "blocks.$", only("F.relu(y + skip)", "F.relu(y) + skip")),
+    forward(
+        "Keras's epsilon",
+        "blocks.$.norm2",
+        only(NORM, "nn.BatchNorm2d(outputs, eps=1e-3)", on="self.norm2 ="),
+        calls="self.norm2(y)",
+    ),
+    forward(
+        "reflected padding",
+        "blocks.$.conv2",
+        swap(
+            "bias=False",
+            'bias=False, padding_mode="reflect" if index == $ else "zeros"',
+            on="self.conv2 =",
+        ),
+        calls="self.conv2(y)",
+    ),
+    forward(
+        "dilated convolution",
+        "blocks.$.conv2",
+        swap("bias=False", "bias=False, dilation=2 if index == $ else 1", on="self.conv2 ="),
+        calls="self.conv2(y)",
+    ),
+    forward(
+        "average pool in the stem",
+        "stem.3",
+        swap("MaxPool2d", "AvgPool2d"),
+        calls="self.stem(images)",
+    ),
+    forward(
+        "pool rounds up and does not pad",
+        "stem.3",
+        swap("padding=1", "ceil_mode=True", on="MaxPool2d"),
+        calls="self.stem(images)",
+    ),
+    forward("global max for the mean", "", swap("x.mean(dim", "x.amax(dim")),
+    forward(
+        "softmax before the loss",
+        "",
+        swap("criterion(logits,", "criterion(logits.softmax(-1),"),
+        also="double-sigmoid",
+    ),
+    forward(
+        "epsilon changed at step 5",
+        "blocks.$.norm1",
+        from_step(4, "model.blocks[$].norm1.eps = 1e-2"),
+        calls="self.norm1(y)",
+        late=True,
+    ),
+    backward(
+        "shortcut detached", "blocks.$", only("self.shortcut(x)", "self.shortcut(x.detach())")
+    ),
+    backward(
+        "custom ReLU passes every gradient",
+        "blocks.$",
+        before("class Block(nn.Module):", STRAIGHT_THROUGH),
+        only("F.relu(y)", "FastReLU.apply(y)"),
+    ),
+    backward(
+        "hook scales a kernel's gradient",
+        "blocks.$.conv1",
+        setup("model.blocks[$].conv1.weight.register_hook(lambda g: 0.5 * g)"),
+        calls="self.conv1(x)",
+        also="learning-rate",
+    ),
+    data(
+        "reshape for transpose",
+        swap("images.transpose(0, 3, 1, 2)", "images.reshape(-1, 3, 16, 16)"),
+    ),
+    data("BGR", after("images = (images / 255 - MEAN) / STD", "images = images[..., ::-1]")),
+    data("divided by 256", swap("/ 255", "/ 256")),
+]
+
+LOOP = [
+    *torch_loop.ANY,
+    *torch_loop.SCHEDULED,
+    *torch_loop.UNCLIPPED,
+    torch_loop.RUNNING_MEAN,
+    update("Nesterov", "nesterov", swap("momentum=0.9", "momentum=0.9, nesterov=True")),
+    update(
+        "dampened momentum", "momentum-average", swap("momentum=0.9", "momentum=0.9, dampening=0.9")
+    ),
+    update("a tenth of the decay", "decay-strength", swap("5e-3", "5e-4"), also="l2-strength"),
+    update("rate of 0.025", "learning-rate", swap("lr=0.02", "lr=0.025"), also="schedule"),
+    update("cosine one step short", "schedule", swap("step / STEPS", "step / (STEPS - 1)")),
+    update(
+        "head left out of the optimizer",
+        "frozen-parameter",
+        swap(
+            "model.parameters()",
+            "[*model.stem.parameters(), *model.blocks.parameters()]",
+            on="optim.SGD",
+        ),
+    ),
+    frozen("one norm's scale frozen", "model.blocks[$].norm2.weight"),
+    forward(
+        "summed loss",
+        "",
+        swap("CrossEntropyLoss()", 'CrossEntropyLoss(reduction="sum")'),
+        cause="sum-not-mean",
+        also="learning-rate",
+        calls="criterion(logits",
+    ),
+    forward(
+        "Keras's norm momentum",
+        "blocks.$.norm1",
+        only(NORM, "nn.BatchNorm2d(outputs, momentum=0.9)", on="self.norm1 ="),
+        cause="norm-momentum",
+        calls="self.norm1(y)",
+    ),
+    forward("left in evaluation mode", "stem.1", from_step(4, "model.eval()"), cause="eval-mode"),
+    forward(
+        "dropout added",
+        "",
+        swap("self.head(x)", "self.head(F.dropout(x, 0.2, self.training))"),
+        setup("torch.manual_seed(0)"),
+        cause="dropout-rate",
+    ),
+    data(
+        "shuffled",
+        swap(
+            "batch_size=BATCH",
+            "batch_size=BATCH, shuffle=True, generator=torch.Generator().manual_seed(0)",
+        ),
+    ),
+    data("flipped from step 4", before(ZERO, "if step >= 3:", "    images = images.flip(3)")),
+]

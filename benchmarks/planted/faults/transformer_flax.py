@@ -1,0 +1,103 @@
+"""Faults for the transformer in Flax."""
+
+from functools import partial
+
+from benchmarks.planted.edits import before, delete, swap, swap_if
+from benchmarks.planted.fault import backward, data, forward, update
+
+in_block = partial(swap_if, when='self.name == "block$"')
+in_attention = partial(swap_if, when='self.block == "block$"')
+ATTENTION = "block$/attention"
+CLIP = "optax.clip_by_global_norm(1.0),"
+ADAMW = "optax.adamw(schedule, b2=0.95, weight_decay=0.1, mask=matrices),"
+
+PLACE = [
+    forward("default GELU", "block$", in_block("nn.gelu(y, approximate=False)", "nn.gelu(y)")),
+    forward("Keras's epsilon", "block$/norm1", in_block("1e-5", "1e-3", on='name="norm1"')),
+    forward(
+        "norm over the tokens too",
+        "block$/norm2",
+        swap(
+            'name="norm2"', 'reduction_axes=(1, 2) if self.name == "block$" else -1, name="norm2"'
+        ),
+    ),
+    forward(
+        "no root in the scale", ATTENTION, in_attention("jnp.sqrt(q.shape[-1])", "q.shape[-1]")
+    ),
+    forward(
+        "mask sees one token ahead",
+        ATTENTION,
+        swap("bool))", 'bool), 1 if self.block == "block$" else 0)'),
+    ),
+    forward("masked scores set to zero", ATTENTION, in_attention("-1e9", "0.0")),
+    forward(
+        "queries and keys swapped",
+        ATTENTION,
+        in_attention('"bqhd,bkhd->bhqk"', '"bqhd,bkhd->bhkq"'),
+    ),
+    forward("residual missing", "block$", in_block("x + y", "y")),
+    forward(
+        "label smoothing",
+        "",
+        swap(
+            "softmax_cross_entropy_with_integer_labels(logits, labels)",
+            "softmax_cross_entropy(logits, targets)",
+        ),
+        before(
+            "losses = optax.",
+            "targets = optax.smooth_labels(nn.one_hot(labels, VOCABULARY), 0.1)",
+        ),
+    ),
+    backward(
+        "gradient stopped at the values",
+        ATTENTION,
+        swap("weights, v)", 'weights, jax.lax.stop_gradient(v) if self.block == "block$" else v)'),
+    ),
+    backward(
+        "gradient stopped on the residual",
+        "block$",
+        in_block("x + y", "jax.lax.stop_gradient(x) + y"),
+    ),
+    data("labels not shifted", swap("batch[:, 1:]", "batch[:, :-1]")),
+]
+
+LOOP = [
+    update("default beta2", "adam-betas", swap(" b2=0.95,", "")),
+    update(
+        "epsilon inside the root",
+        "adam-epsilon",
+        swap("b2=0.95", "b2=0.95, eps=0.0, eps_root=1e-8"),
+    ),
+    update("Nesterov", "nesterov", swap("b2=0.95", "b2=0.95, nesterov=True")),
+    update("everything decayed", "decay-strength", swap(", mask=matrices", "")),
+    update("default decay", "decay-strength", swap(" weight_decay=0.1,", "")),
+    update(
+        "L2 for AdamW",
+        "decoupled-decay",
+        swap(ADAMW, "optax.add_decayed_weights(0.1, matrices),\noptax.adam(schedule, b2=0.95),"),
+    ),
+    update(
+        "warm-up from zero",
+        "schedule",
+        swap("3e-3 / WARMUP, 3e-3, WARMUP - 1", "0.0, 3e-3, WARMUP"),
+    ),
+    update(
+        "twice the rate",
+        "learning-rate",
+        swap("adamw(schedule,", "adamw(lambda t: 2 * schedule(t),"),
+        also="schedule",
+    ),
+    update("clipping by value", "gradient-clipping", swap(CLIP, "optax.clip(1.0),")),
+    update("no clipping", "gradient-clipping", delete(CLIP)),
+    update(
+        "state lost in a resume",
+        "optimizer-state-reset",
+        before(
+            "state, loss = train_step(",
+            "if step == 5:",
+            "    state = state.replace(opt_state=optimizer.init(state.params))",
+        ),
+        also="schedule",
+    ),
+    forward("summed loss", "", swap("losses.mean(", "losses.sum("), cause="sum-not-mean"),
+]

@@ -1,0 +1,105 @@
+"""Faults for the transformer in Keras."""
+
+from functools import partial
+
+from benchmarks.planted.edits import delete, swap, swap_if
+from benchmarks.planted.fault import backward, data, forward, update
+
+only = partial(swap_if, when='self.name.startswith("block$")')
+ATTENTION = "block$_attention"
+CLIP = "grads, _ = tf.clip_by_global_norm(grads, 1.0)"
+MEAN = "tf.reduce_sum(losses * real) / tf.reduce_sum(real)"
+
+PLACE = [
+    forward(
+        "default epsilon",
+        "block$_norm2",
+        only("1e-5", "1e-3", on="self.norm2 ="),
+        calls="self.norm2(x)",
+    ),
+    forward(
+        "final norm's default epsilon",
+        "norm",
+        swap("epsilon=1e-5, ", "", on="self.norm ="),
+        calls="self.norm(x)",
+    ),
+    forward("ReLU for GELU", "block$_up", only('"gelu"', '"relu"'), calls="self.up(y)"),
+    forward(
+        "softmax over the queries",
+        ATTENTION,
+        swap("axis=-1", 'axis=-2 if self.name.startswith("block$") else -1'),
+    ),
+    forward("mask transposed", ATTENTION, only("(1 - allowed)", "(1 - tf.transpose(allowed))")),
+    forward(
+        "scores scaled by the full width",
+        ATTENTION,
+        only("(WIDTH // HEADS) ** -0.5", "WIDTH**-0.5"),
+    ),
+    forward(
+        "heads merged without a transpose",
+        ATTENTION,
+        only("tf.transpose(weights @ v, (0, 2, 1, 3))", "weights @ v"),
+    ),
+    forward(
+        "residual doubled", "block$", only("x + self.attention(y)", "x + (x + self.attention(y))")
+    ),
+    forward("mean counts padding", "", swap(MEAN, "tf.reduce_mean(losses * real)")),
+    backward(
+        "gradient stopped at the weights",
+        ATTENTION,
+        swap(
+            "weights @ v",
+            '(tf.stop_gradient(weights) if self.name.startswith("block$") else weights) @ v',
+        ),
+    ),
+    backward(
+        "gradient stopped on the residual",
+        "block$",
+        only("x + self.down(y)", "tf.stop_gradient(x) + self.down(y)"),
+    ),
+    data(
+        "inputs and labels swapped",
+        swap("batch[:, :-1], batch[:, 1:]", "batch[:, 1:], batch[:, :-1]"),
+    ),
+]
+
+LOOP = [
+    update(
+        "stock AdamW",
+        "adam-epsilon",
+        swap("= TorchAdamW(", "= keras.optimizers.AdamW("),
+        swap(", epsilon=1e-8", ""),
+    ),
+    update("default epsilon", "adam-epsilon", swap(", epsilon=1e-8", "")),
+    update("default beta2", "adam-betas", swap(" beta_2=0.95,", "")),
+    update(
+        "no bias correction",
+        "adam-bias-correction",
+        swap("m / (1 - self.beta_1**t), v / (1 - self.beta_2**t)", "m.value, v.value"),
+    ),
+    update("default decay", "decay-strength", swap(" weight_decay=0.1,", "")),
+    update(
+        "norms decayed",
+        "decay-strength",
+        swap('["bias", "gamma", "beta"]', '["bias", "LayerNorm"]'),
+    ),
+    update("warm-up from zero", "schedule", swap("step + 1", "step")),
+    update("rate of 2e-3", "learning-rate", swap("3e-3", "2e-3"), also="schedule"),
+    update(
+        "clipping by tensor",
+        "gradient-clipping",
+        swap(CLIP, "grads = [tf.clip_by_norm(g, 1.0) for g in grads]"),
+    ),
+    update("no clipping", "gradient-clipping", delete(CLIP)),
+    update(
+        "positions frozen",
+        "frozen-parameter",
+        swap("optimizer.build(", "model.positions.trainable = False\noptimizer.build("),
+    ),
+    forward(
+        "mean of the rows' means",
+        "",
+        swap(MEAN, "tf.reduce_mean(tf.reduce_sum(losses * real, 1) / tf.reduce_sum(real, 1))"),
+        cause="mean-of-means",
+    ),
+]

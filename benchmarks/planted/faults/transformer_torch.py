@@ -1,0 +1,124 @@
+"""Faults for the transformer's second spelling in PyTorch."""
+
+from functools import partial
+
+from benchmarks.planted.edits import before, swap, swap_if
+from benchmarks.planted.fault import backward, data, forward, update
+from benchmarks.planted.faults import torch_loop
+from benchmarks.planted.faults.torch_loop import ZERO, frozen, setup
+
+only = partial(swap_if, when="self.index == $")
+ATTENTION = "blocks.$.attention"
+FUSED_GELU = """class FusedGELU(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        ctx.save_for_backward(x)
+        return F.gelu(x)
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return gradient * torch.special.ndtr(ctx.saved_tensors[0])
+
+"""
+
+PLACE = [
+    forward(
+        "tanh GELU",
+        "blocks.$.activation",
+        only("nn.GELU()", 'nn.GELU("tanh")'),
+        calls="self.activation(self",
+    ),
+    forward(
+        "norm's epsilon",
+        "blocks.$.norm1",
+        only("nn.LayerNorm(WIDTH)", "nn.LayerNorm(WIDTH, eps=1e-6)", on="self.norm1 ="),
+        calls="self.norm1(x)",
+        blocks=(0,),  # deeper, the variance is so large that this is near rounding
+    ),
+    forward("not causal", ATTENTION, swap("is_causal=True", "is_causal=self.index != $")),
+    forward(
+        "scores not scaled",
+        ATTENTION,
+        swap("is_causal=True", "is_causal=True, scale=1.0 if self.index == $ else None"),
+    ),
+    forward("heads merged without a transpose", ATTENTION, only("y.transpose(1, 2)", "y")),
+    forward(
+        "qkv packed by head",
+        ATTENTION,
+        only(
+            "self.qkv(x).reshape(rows, length, 3, HEADS, -1)",
+            "self.qkv(x).reshape(rows, length, HEADS, 3, -1).transpose(2, 3)",
+        ),
+    ),
+    forward(
+        "residual from the normed input",
+        "blocks.$",
+        only("x + self.attention(y)", "y + self.attention(y)"),
+    ),
+    forward("residual missing", "blocks.$", only("x + self.down(y)", "self.down(y)")),
+    forward(
+        "branch halved from step 6",
+        "blocks.$",
+        swap_if("self.down(y)", "0.5 * self.down(y)", when="self.index == $ and step >= 5"),
+        late=True,
+    ),
+    forward("positions reversed", "", swap("torch.arange(LENGTH)", "torch.arange(LENGTH).flip(0)")),
+    forward("loss on padding", "", swap("ignore_index=0", ""), calls="criterion(logits"),
+    backward(
+        "keys detached",
+        ATTENTION,
+        swap("(q, k, v,", "(q, k.detach() if self.index == $ else k, v,"),
+    ),
+    backward(
+        "custom GELU drops a term",
+        "blocks.$",
+        before("class Attention(nn.Module):", FUSED_GELU),
+        only("self.activation", "FusedGELU.apply", on="self.up(y)"),
+    ),
+    backward(
+        "hook clamps a layer's gradient",
+        "blocks.$.up",
+        setup(
+            "up = model.blocks[$].up",
+            "up.register_full_backward_hook(lambda m, g, _: (g[0].clamp(-1e-3, 1e-3),))",
+        ),
+        calls="self.up(y)",
+    ),
+    data("labels not shifted", swap("batch[:, 1:]", "batch[:, :-1]")),
+    data("first token overwritten", before(ZERO, "ids[:, 0] = 1")),
+]
+
+LOOP = [
+    *torch_loop.ANY,
+    *torch_loop.SCHEDULED,
+    *torch_loop.CLIPPED,
+    update("clipping at 5.0", "gradient-clipping", swap("1.0", "5.0", on=torch_loop.CLIP)),
+    torch_loop.RUNNING_MEAN,
+    torch_loop.REPEATED_BATCHES,
+    update("warm-up one step longer", "schedule", swap("WARMUP - 1", "WARMUP")),
+    update("default betas", "adam-betas", swap(", betas=(0.9, 0.95)", "")),
+    update("beta1 of 0.85", "adam-betas", swap("(0.9, 0.95)", "(0.85, 0.95)")),
+    update("epsilon of 1e-6", "adam-epsilon", swap("lr=3e-3", "lr=3e-3, eps=1e-6")),
+    update("Adam for AdamW", "decoupled-decay", swap("optim.AdamW", "optim.Adam")),
+    update(
+        "everything decayed", "decay-strength", swap('"weight_decay": 0.0', '"weight_decay": 0.1')
+    ),
+    update("a tenth of the rate", "learning-rate", swap("lr=3e-3", "lr=3e-4"), also="schedule"),
+    frozen("one norm frozen", "model.blocks[$].norm2"),
+    forward(
+        "mean of the rows' means",
+        "",
+        swap(
+            "criterion(logits.transpose(1, 2), labels)",
+            "torch.stack([criterion(*row) for row in zip(logits, labels)]).mean()",
+        ),
+        cause="mean-of-means",
+    ),
+    forward(
+        "attention dropout added",
+        ATTENTION,
+        swap("is_causal=True", "is_causal=True, dropout_p=0.1 if self.index == $ else 0.0"),
+        setup("torch.manual_seed(0)"),
+        cause="dropout-rate",
+    ),
+]
