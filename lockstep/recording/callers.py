@@ -73,7 +73,7 @@ def is_setting_up() -> bool:
 
 
 def is_users(frame: FrameType) -> bool:
-    file = frame.f_code.co_filename
+    file = file_of(frame)
     is_installed = "-packages" in file or file.startswith(
         (sys.base_prefix + "/lib/python", "<frozen")
     )
@@ -90,7 +90,11 @@ def frames() -> Iterator[FrameType]:
 def file_of(frame: FrameType) -> str:
     """The code of a function that was sent from another process has lost its file's name."""
     name = frame.f_code.co_filename
-    return frame.f_globals.get("__file__", name) if name.startswith("<") else name
+    return (
+        frame.f_globals.get("__file__", name)
+        if name.startswith("<") and "frozen" not in name
+        else name
+    )
 
 
 def module_of(frame: FrameType) -> str:

@@ -19,8 +19,8 @@ def in_torch():
     assert torch.load("a", mmap=True).sum() == 2
     save_file({"x": torch.ones(3)}, "b")
     assert load_file("b")["x"].sum() == 3
-    torch.jit.save(torch.jit.script(torch.nn.ReLU()), "c")
-    torch.jit.load("c")
+    torch.export.save(torch.export.export(torch.nn.ReLU(), (torch.ones(1),)), "c")
+    torch.export.load("c")
     tokenizers.Tokenizer(tokenizers.models.BPE()).save("d")
     tokenizers.Tokenizer.from_file("d")
 

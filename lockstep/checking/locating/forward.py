@@ -4,10 +4,10 @@ A value has parted if neither it nor anything made of it has a twin. So it does 
 framework splits a layer into operations.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import product
+from itertools import chain, product
 
 from lockstep.checking.locating.names import family
 from lockstep.checking.locating.order import first_misordered, is_misordered
@@ -43,11 +43,12 @@ class Front:
         activations = set(filter(side.is_activation, self.parted))
         return sorted(p for p in activations if activations.isdisjoint(side.values[p].inputs))
 
-    def parted_data(self, places: Sequence[int] | set[int]) -> list[int]:
+    def data(self, places: Iterable[int]) -> list[int]:
         """Those of them that no parameter has a part in, but for single numbers."""
         values = self.side.values
-        data = (place for place in places if place in self.parted and not values[place].is_learned)
-        return sorted(place for place in data if values[place].fingerprint.size > 1)
+        return sorted(
+            p for p in places if not values[p].is_learned and values[p].fingerprint.size > 1
+        )
 
 
 def find_forward(port: Front, reference: Front, rows: int) -> Parting | None:
@@ -82,29 +83,31 @@ def _shared_inputs(port: Front, own: int, true: int) -> Iterator[tuple[int, int]
 
 def _in_the_inputs(port: Front, own: int, reference: Front, true: int) -> Parting | None:
     """One side's operation takes data or a mask, of which the other side has another version."""
-    direct = [f.parted_data(f.side.values[p].inputs) for f, p in ((port, own), (reference, true))]
-    anywhere = [front.parted_data(front.parted) for front in (port, reference)]
-    for one, other in (
-        *product(*direct),
-        *product(direct[0], anywhere[1]),
-        *product(anywhere[0], direct[1]),
-    ):
-        versions = product(port.side.wholes(one), reference.side.wholes(other))
-        if any(
-            (a.fingerprint.size, a.fingerprint.is_whole)
-            == (b.fingerprint.size, b.fingerprint.is_whole)
-            for a, b in versions
-        ):
+    taken = [f.data(f.side.inputs_of_call(place)) for f, place in ((port, own), (reference, true))]
+    parted = [front.data(front.parted) for front in (port, reference)]
+    pairs = chain(
+        ((a, b) for a, b in product(*taken) if a in port.parted or b in reference.parted),
+        product(port.parted.intersection(taken[0]), parted[1]),
+        product(parted[0], reference.parted.intersection(taken[1])),
+    )
+    for one, other in pairs:
+        kinds = _kinds(port.side, one) & _kinds(reference.side, other)
+        if kinds and other not in port.side.twins_of(one, port.tolerance):
             return Parting("forward pass", "input", _origin(port, one), _origin(reference, other))
     return None
 
 
+def _kinds(side: Side, place: int) -> set[tuple[int, bool]]:
+    return {(own.fingerprint.size, own.fingerprint.is_whole) for own in side.wholes(place)}
+
+
 def _origin(front: Front, place: int) -> int:
     """The first operation on the way to this data that gives other values, or else the data."""
-    values = front.side.values
-    parted = front.parted_data(front.side.with_ancestors([place]))
-    size = values[place].fingerprint.size
-    return next(own for own in parted if values[own].fingerprint.size >= size)
+    side, size = front.side, front.side.values[place].fingerprint.size
+    parted = front.data(front.parted & side.with_ancestors([place]))
+    return next(
+        (own for own in parted if side.values[own].fingerprint.size >= size), side.original(place)
+    )
 
 
 def _in_the_order(port: Front, own: int, reference: Front, true: int) -> Parting | None:
@@ -127,8 +130,8 @@ def _in_the_operation(port: Front, own: int, reference: Front, true: int) -> Par
     if shared and port_skips != reference_skips:
         last, true_last = max(shared)
         if port_skips:
-            return Parting("forward pass", "port lacks", last, true)
-        return Parting("forward pass", "reference lacks", own, true_last)
+            return Parting("forward pass", "port lacks", port.side.original(last), true)
+        return Parting("forward pass", "reference lacks", own, reference.side.original(true_last))
     return Parting("forward pass", "operation", own, true)
 
 
@@ -138,14 +141,9 @@ def _comes_next(side: Side, place: int, kind: str) -> bool:
     seen = set(waiting)
     while waiting and kind != family(operation):
         own = side.values[user := waiting.pop()].operation
-        is_same_call = (own.name, own.line, own.module) == (
-            operation.name,
-            operation.line,
-            operation.module,
-        )
         if family(own) == kind:
             return True
-        if is_same_call or side.only_rearranges(user):
+        if own.is_same_call(operation) or side.only_rearranges(user):
             waiting += set(side.users[user]) - seen
             seen.update(side.users[user])
     return False

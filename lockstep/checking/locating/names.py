@@ -13,7 +13,7 @@ FAMILIES = {
 SUFFIXES = re.compile(r"_|\dd?|alization|(?<=pool)ing")
 SAME_SETTING = {"eps": "epsilon", "p": "rate", "dim": "axis", "stride": "strides"}
 TELLING = re.compile(
-    r"eps(ilon)?|activation|approximate|axis|dim|padding|strides?|p|rate|\w*slope|scale"
+    r"eps(ilon)?|activation|approximate|axis|dim|padding|strides?|p|rate|\w*slope"
     r"|training|label_smoothing|reduction|from_logits|is_causal"
 )
 """Two frameworks' layers have few settings in common, so only such are shown of them."""
@@ -33,6 +33,7 @@ def differing(own: dict[str, Any], other: dict[str, Any], are_alike: bool) -> di
     """One side's settings that the other has another value for. `are_alike` are their kinds."""
     others = {SAME_SETTING.get(name, name): value for name, value in other.items()}
     shown = (k for k in own if (are_alike or TELLING.fullmatch(k)) and not UNTELLING.fullmatch(k))
+    others.setdefault("training", True)
     return {k: own[k] for k in shown if own[k] != others.get(SAME_SETTING.get(k, k))}
 
 

@@ -70,10 +70,26 @@ class Side:
     def is_activation(self, place: int) -> bool:
         return self.values[place].is_learned and not self.values[place].is_from_outside
 
+    def original(self, place: int) -> int:
+        """The value that this one is only a copy or another arrangement of, or else itself."""
+        own = self.values[place].fingerprint
+        for source in self.values[place].inputs:
+            if distance(own, self.values[source].fingerprint) <= REARRANGED:
+                return self.original(source)
+        return place
+
     def only_rearranges(self, place: int) -> bool:
-        own = self.values[place]
-        inputs = (self.values[source].fingerprint for source in own.inputs)
-        return any(distance(own.fingerprint, source) <= REARRANGED for source in inputs)
+        return self.original(place) != place
+
+    def inputs_of_call(self, place: int) -> set[int]:
+        """What this value's call was given, as far as the value depends on it."""
+        operation, inside, found = self.values[place].operation, [place], set()
+        while inside:
+            for source in set(self.values[inside.pop()].inputs) - found:
+                found.add(source)
+                if self.values[source].operation.is_same_call(operation):
+                    inside.append(source)
+        return {own for own in found if not self.values[own].operation.is_same_call(operation)}
 
     def with_ancestors(self, places: Iterable[int]) -> set[int]:
         found = set(places)

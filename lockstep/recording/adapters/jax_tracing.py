@@ -1,6 +1,7 @@
 """Tracing JAX: each primitive, with `jit` off, and the gradient that each array gets."""
 
 import inspect
+import operator
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,7 +13,7 @@ import numpy as np
 from jax._src import core
 from jax._src.interpreters.batching import BatchTracer
 
-from lockstep.recording.patching import Call, Depth, when_imported
+from lockstep.recording.patching import Call, Depth
 from lockstep.recording.tracing import stack
 from lockstep.recording.tracing.tracer import Node, Tracer, is_traceable
 from lockstep.recording.tracing.traces import Layer, Operation
@@ -24,35 +25,38 @@ LINEN, NNX = "flax.linen", "flax.nnx"
 def install(tracer: Tracer) -> None:
     tracing = Tracing(tracer)
 
-    def jit(original: Call, *arguments: Any, **named: Any) -> Any:
-        tracer.was_compiled = True
-        return original(*arguments, **named)
+    def jit(original: Call, fun: Call | None = None, *more: Any, **options: Any) -> Call:
+        """Even when it is off, it must make arrays of NumPy's."""
+        if fun is None:
+            return partial(jit, original, **options)
 
-    def made(original: Call, own: Any, /, *arguments: Any, **named: Any) -> Any:
-        stack.note_making(own)
-        return original(own, *arguments, **named)
+        @wraps(fun)
+        def called(*inputs: Any, **named: Any) -> Any:
+            tracer.was_compiled = True
+            return fun(*map(_from_numpy, inputs), **{k: _from_numpy(v) for k, v in named.items()})
 
-    def constructed(original: Call, /, *arguments: Any, **named: Any) -> Any:
-        stack.note_making(layer := original(*arguments, **named))
-        return layer
-
-    def in_linen() -> None:
-        tracer.wrap(sys.modules[LINEN].Module, "__post_init__", made)
-
-    def in_nnx() -> None:
-        tracer.wrap(type(sys.modules[NNX].Module), "__call__", constructed)
+        return original(called, *more, **options)
 
     tracer.enter_context(jax.disable_jit())
     tracer.wrap(core.Primitive, "bind", tracing.bind)
     tracer.wrap(jax, "jit", jit)
     for name in "grad", "value_and_grad":
         tracer.wrap(jax, name, tracing.differentiate)
-    tracer.callback(when_imported([LINEN], in_linen))
-    tracer.callback(when_imported([NNX], in_nnx))
-    tracer.callback(when_imported(["optax"], partial(_install_in_optax, tracer)))
 
 
-def _install_in_optax(tracer: Tracer) -> None:
+def install_in_linen(tracer: Tracer) -> None:
+    tracer.wrap(sys.modules[LINEN].Module, "__post_init__", stack.making)
+
+
+def install_in_nnx(tracer: Tracer) -> None:
+    def construct(original: Call, /, *arguments: Any, **named: Any) -> Any:
+        stack.note_making(layer := original(*arguments, **named))
+        return layer
+
+    tracer.wrap(type(sys.modules[NNX].Module), "__call__", construct)
+
+
+def install_in_optax(tracer: Tracer) -> None:
     made = [Layer("optax")]
 
     def make(name: str, original: Call, *arguments: Any, **named: Any) -> Any:
@@ -95,7 +99,7 @@ class Tracing:
             outputs = list(result) if primitive.multiple_results else [result]
             for place, own in enumerate(outputs):
                 if (values := _values_of(own)) is not None:
-                    site = hash((found[1], primitive.name, place))
+                    site = hash((found[1], primitive.name))
                     node = tracer.result(own, values, operation, site, nodes)
                     outputs[place] = self._tapped(own, node)
         return outputs if primitive.multiple_results else outputs[0]
@@ -108,8 +112,7 @@ class Tracing:
         def as_parameter(own: Any) -> Any:
             if (values := _values_of(own)) is None:
                 return own
-            unused = Operation("parameter", stack.users_line())
-            return self._tapped(own, tracer.parameter(own, lambda: values, unused))
+            return self._tapped(own, tracer.parameter(own, lambda: values))
 
         @wraps(fun)
         def followed(*inputs: Any, **keywords: Any) -> Any:
@@ -147,6 +150,12 @@ def _values_of(array: Any) -> Any:
     is_array = isinstance(array, jax.Array | np.ndarray)
     is_wanted = is_array and is_traceable(array.shape, str(array.dtype))
     return core.to_concrete_value(array) if is_wanted else None
+
+
+def _from_numpy(tree: Any) -> Any:
+    leaves, structure = jax.tree.flatten(tree)
+    arrays = [jax.device_put(own) if isinstance(own, np.ndarray) else own for own in leaves]
+    return tree if all(map(operator.is_, arrays, leaves)) else jax.tree.unflatten(structure, arrays)
 
 
 def _is_layer(own: object) -> bool:

@@ -14,7 +14,7 @@ from tensorflow.python.eager.core import _FallbackException
 from tensorflow.python.framework import op_callbacks
 
 from lockstep.recording.callers import frames, module_of
-from lockstep.recording.patching import Call, when_imported
+from lockstep.recording.patching import Call
 from lockstep.recording.tracing import stack
 from lockstep.recording.tracing.tracer import Node, Tracer, is_traceable
 from lockstep.recording.tracing.traces import Operation
@@ -44,14 +44,9 @@ def install(tracer: Tracer) -> None:
     tracer.wrap(pywrap_tfe, "TFE_Py_FastPathExecute", through_python)
     tracer.wrap(tf.GradientTape, "gradient", tracing.gradient)
     tracer.wrap(type(tf.function(lambda: None)), "__call__", call_function)
-    tracer.callback(when_imported(["keras"], partial(_install_in_keras, tracer)))
 
 
-def _install_in_keras(tracer: Tracer) -> None:
-    def made(original: Call, own: Any, /, *arguments: Any, **named: Any) -> None:
-        original(own, *arguments, **named)
-        stack.note_making(own)
-
+def install_in_keras(tracer: Tracer) -> None:
     def apply(original: Call, optimizer: Any, /, *arguments: Any, **named: Any) -> Any:
         layer = stack.described(optimizer)
         tracer.update = Operation(layer.kind, stack.users_line(), layer=layer)
@@ -60,7 +55,7 @@ def _install_in_keras(tracer: Tracer) -> None:
 
     keras = sys.modules["keras"]
     for kind in keras.Operation, keras.losses.Loss, keras.optimizers.Optimizer:
-        tracer.wrap(kind, "__init__", made)
+        tracer.wrap(kind, "__init__", stack.making)
     tracer.wrap(keras.optimizers.Optimizer, "apply", apply)
 
 
@@ -73,7 +68,7 @@ class Tracing:
     def note_operation(
         self, kind: str, inputs: Any, attributes: Any, outputs: Any, *more: Any, **named: Any
     ) -> None:
-        tracer = self._tracer
+        tracer, kind = self._tracer, tf.compat.as_str(kind)
         if not (outputs and tracer.is_due and tf.executing_eagerly()):
             return
         if not (found := stack.operation_here(kind, {}, self._layers)):
@@ -85,12 +80,12 @@ class Tracing:
             given = [] if kind in TAKE_ONLY_A_SHAPE else _traceable(inputs)
             nodes = [tracer.known(t) or tracer.from_outside(t, t, operation) for t in given]
             if kind in READ_A_VARIABLE:
-                nodes.append(self._variable(inputs[0], outputs[0].dtype, operation))
+                nodes.append(self._variable(inputs[0], outputs[0].dtype))
             if kind == "ReadVariableOp":
                 tracer.take_for(outputs[0], nodes[0])
                 return
-            for place, tensor in enumerate(_traceable(outputs)):
-                node = tracer.result(tensor, tensor, operation, hash((site, kind, place)), nodes)
+            for tensor in _traceable(outputs):
+                node = tracer.result(tensor, tensor, operation, hash((site, kind)), nodes)
                 if node.is_learned and tensor.dtype.is_floating:
                     self._activations.append((tensor, node))
 
@@ -116,9 +111,9 @@ class Tracing:
                     tracer.note_gradient(node, tf.convert_to_tensor(gradient))
         return asked
 
-    def _variable(self, handle: Any, dtype: Any, first_use: Operation) -> Node:
+    def _variable(self, handle: Any, dtype: Any) -> Node:
         read = partial(tf.raw_ops.ReadVariableOp, resource=handle, dtype=dtype)
-        return self._tracer.known(handle) or self._tracer.parameter(handle, read, first_use)
+        return self._tracer.known(handle) or self._tracer.parameter(handle, read)
 
 
 def _traceable(tensors: Sequence[Any]) -> list[Any]:

@@ -23,6 +23,9 @@ from lockstep.recording.tracing.traces import Operation
 
 Tensor = torch.Tensor
 TAKES_ONLY_A_SHAPE = re.compile(r"new_.*|.*_like")
+GIVES_NO_VALUE = re.compile(
+    r"grad(_fn)?|requires_grad|is_.*|shape|size|n?dim|numel|dtype|device|__set__"
+)
 TAKES_ONE_TENSOR = re.compile(r"to|.*_as")  # and another's shape or dtype
 CHANGES_ITS_FIRST = "__setitem__", "register_hook"
 KEEPS_STATISTICS = functional.batch_norm, functional.instance_norm
@@ -31,17 +34,13 @@ KEEPS_STATISTICS = functional.batch_norm, functional.instance_norm
 def install(tracer: Tracer) -> None:
     tracing = Tracing(tracer)
 
-    def made(original: Call, own: Any, /, *arguments: Any, **named: Any) -> None:
-        original(own, *arguments, **named)
-        stack.note_making(own)
-
     def go_back(original: Call, tensors: Any, *more: Any, **named: Any) -> Any:
         tracing.note_losses(tree_leaves(tensors))
         with tracer.busy.entered():
             return original(tensors, *more, **named)
 
     def apply(kind: Any, *arguments: Any, **named: Any) -> Any:
-        call = partial(written.__func__, kind, *arguments, **named)
+        call = partial(written.__get__(None, kind), *arguments, **named)
         return tracing.traced(kind.__name__, call, arguments, named, bends_gradient=True)
 
     def compile(original: Call, *arguments: Any, **named: Any) -> Any:
@@ -55,8 +54,8 @@ def install(tracer: Tracer) -> None:
     written = vars(torch.autograd.Function)["apply"]
     torch.autograd.Function.apply = classmethod(apply)
     tracer.callback(setattr, torch.autograd.Function, "apply", written)
-    tracer.wrap(nn.Module, "__init__", made)
-    tracer.wrap(Optimizer, "__init__", made)
+    tracer.wrap(nn.Module, "__init__", stack.making)
+    tracer.wrap(Optimizer, "__init__", stack.making)
     tracer.wrap(torch.autograd, "backward", go_back)
     tracer.wrap(
         torch.autograd,
@@ -74,7 +73,7 @@ class Tracing(TorchFunctionMode):
         self._tracer = tracer
         self._layers = stack.Layers(nn.Module.__instancecheck__, self._path_of, True)
         self._paths: dict[int, str] = {}
-        self._hooked: set[Node] = set()
+        self._hooks: dict[Node | None, Any] = {}
 
     def __torch_function__(
         self, function: Any, types: Any, args: Any = (), kwargs: Any = None
@@ -92,12 +91,18 @@ class Tracing(TorchFunctionMode):
                 return torch.overrides.redispatch_function(function, types, args, kwargs)
         name = getattr(function, "__name__", "")
         name = function.__self__.__name__ if name == "__get__" else name
-        if name == "grad":
+        if GIVES_NO_VALUE.fullmatch(name):
             return call()
-        changed = args[:1] if name in CHANGES_ITS_FIRST else ()
-        changed = args[1:3] if function in KEEPS_STATISTICS else changed
+        if name == "register_hook":  # the tracer's own must come after it, to see its effect
+            call = partial(lambda handle: handle, call())
+            if earlier := self._hooks.pop(self._tracer.known(args[0]), None):
+                earlier.remove()
         settings = _by_name(function, args, kwargs)
-        return self.traced(name, call, args, settings, name == "register_hook", changed)
+        changed = args[:1] if name in CHANGES_ITS_FIRST else ()
+        result = self.traced(name, call, args, settings, name == "register_hook", changed)
+        if function in KEEPS_STATISTICS and settings.get("training", True):
+            self.traced(name, lambda: args[1:3], (), stack.plain_settings(settings), False)
+        return result
 
     def traced(
         self,
@@ -119,11 +124,11 @@ class Tracing(TorchFunctionMode):
             inputs = [self._node_of(tensor, operation) for tensor in given]
             takes_gradients = any(tensor.requires_grad for tensor in given)
             result = call()
-            for place, tensor in enumerate(_tensors_in([result, changed])):
+            for tensor in _tensors_in([result, changed]):
                 stops = takes_gradients and tensor.is_floating_point() and not tensor.requires_grad
                 own = replace(operation, bends_gradient=bends_gradient or stops)
                 if not _is_parameter(tensor):
-                    tracer.result(tensor, tensor, own, site + place, inputs)
+                    tracer.result(tensor, tensor, own, site, inputs)
         return result
 
     def note_losses(self, losses: list[Any]) -> None:
@@ -132,14 +137,13 @@ class Tracing(TorchFunctionMode):
                 self._tracer.note_loss("torch", loss)
 
     def _node_of(self, tensor: Tensor, operation: Operation) -> Node:
-        """Its hook is set at its first use, and so after any that the code has set."""
         tracer, node = self._tracer, self._tracer.known(tensor)
         if _is_parameter(tensor) and not (node and node.is_from_outside and node.is_learned):
-            node = tracer.parameter(tensor, lambda: tensor, operation)
+            node = tracer.parameter(tensor, lambda: tensor)
         node = node or tracer.from_outside(tensor, tensor, operation)
-        if tensor.requires_grad and torch.is_grad_enabled() and node not in self._hooked:
-            self._hooked.add(node)
-            tracer.callback(tensor.register_hook(partial(self._note_gradient, node)).remove)
+        if tensor.requires_grad and torch.is_grad_enabled() and node not in self._hooks:
+            self._hooks[node] = tensor.register_hook(partial(self._note_gradient, node))
+            tracer.callback(self._hooks[node].remove)
         return node
 
     def _note_gradient(self, node: Node, gradient: Tensor | None) -> None:

@@ -63,7 +63,7 @@ def joined(pieces: Sequence[Fingerprint]) -> Fingerprint:
         return first
     size = sum(piece.size for piece in pieces)
     shape, order = [size], np.array([np.nan])
-    if first.shape and all(piece.shape[1:] == first.shape[1:] for piece in pieces):
+    if all(piece.shape and piece.shape[1:] == first.shape[1:] for piece in pieces):
         shape = [sum(piece.shape[0] for piece in pieces), *first.shape[1:]]
         order = np.append(np.nan, np.sum([piece.order[1:] for piece in pieces], axis=0))
     return Fingerprint(

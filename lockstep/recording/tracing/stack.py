@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from types import FrameType
 from typing import Any
 
@@ -39,6 +40,12 @@ class Layers:
 def note_making(layer: object) -> None:
     if line := users_line():
         vars(layer).setdefault(MADE_AT, f"{line.file}:{line.number}")
+
+
+def making(initialise: Callable[..., Any], layer: object, /, *arguments: Any, **named: Any) -> None:
+    """Stands in for a class's initialiser."""
+    initialise(layer, *arguments, **named)
+    note_making(layer)
 
 
 def users_line() -> Line | None:
@@ -77,7 +84,9 @@ def operation_here(
         is_being_made = any(own is not None and f.f_code.co_name == "__init__" for f, own in pairs)
         module = "" if is_being_made else layers.path_of(running)
     site = hash((name, module, *((frame.f_code.co_name, frame.f_lasti) for frame in stack)))
-    return Operation(name, line, module, settings, layer), site
+    outside = takewhile(lambda pair: pair[1] is None, reversed(pairs))
+    entered_at = [line, *(_line_of(frame) for frame, _ in outside if is_users(frame))][-1]
+    return Operation(name, line, module, settings, layer, entered_at), site
 
 
 def plain_settings(given: Mapping[str, Any]) -> dict[str, Any]:

@@ -19,8 +19,16 @@ from lockstep.recording.tracing.traces import Operation, Trace, Value
 from lockstep.recording.values import squeezed
 from lockstep_spec import Array
 
-ADAPTERS = {"torch": "torch", "keras": "tensorflow", "jax": "jax"}
-"""Each with the module that it needs."""
+ADAPTERS = {
+    ("torch", "install"): ["torch"],
+    ("keras", "install"): ["tensorflow"],
+    ("keras", "install_in_keras"): ["tensorflow", "keras"],
+    ("jax", "install"): ["jax"],
+    ("jax", "install_in_linen"): ["flax.linen"],
+    ("jax", "install_in_nnx"): ["flax.nnx"],
+    ("jax", "install_in_optax"): ["optax"],
+}
+"""Each adapter's functions, with the modules that they need."""
 MOST_VALUES = 200_000  # in one step: about 20 times those of a large transformer
 MOST_ELEMENTS = 4096  # in a row or column that is kept whole
 
@@ -68,8 +76,8 @@ class Tracer(Patches):
     @contextmanager
     def applied(self) -> Iterator[None]:
         with self:
-            for name, module in ADAPTERS.items() if self._step else ():
-                self.callback(when_imported([module], partial(self._install, name)))
+            for adapter, modules in ADAPTERS.items() if self._step else ():
+                self.callback(when_imported(modules, partial(self._install, *adapter)))
             yield
 
     @property
@@ -86,20 +94,24 @@ class Tracer(Patches):
         self._nodes[id(tensor)] = weakref.ref(tensor), node
 
     def from_outside(self, tensor: Any, values: Any, first_use: Operation) -> Node:
-        node = self._new(first_use, id(first_use) + id(tensor), tensor)
+        arrival = Operation("input", first_use.entered_at)
+        node = self._new(
+            arrival, hash((first_use.entered_at, first_use.line, first_use.name)), tensor
+        )
         node.is_from_outside = True
         node.read(values)
         return node
 
-    def parameter(self, tensor: Any, read: Callable[[], Any], first_use: Operation) -> Node:
-        node = self._new(first_use, id(first_use) + id(tensor), tensor)
+    def parameter(self, tensor: Any, read: Callable[[], Any]) -> Node:
+        node = self._new(Operation("parameter", None), next(self._numbers), tensor)
         node.is_from_outside, node.is_learned, node.read_later = True, True, read
         return node
 
     def result(
         self, tensor: Any, values: Any, operation: Operation, site: int, inputs: Sequence[Node]
     ) -> Node:
-        node = self._new(operation, site, tensor)
+        """The pieces that one call splits a tensor into share a site."""
+        node = self._new(operation, hash((site, len(values.shape))), tensor)
         node.inputs, node.is_learned = list(inputs), any(own.is_learned for own in inputs)
         node.read(values)
         if node.elements is not None:
@@ -157,9 +169,9 @@ class Tracer(Patches):
         self.take_for(tensor, node)
         return node
 
-    def _install(self, name: str) -> None:
+    def _install(self, name: str, function: str) -> None:
         try:
-            import_module(f"lockstep.recording.adapters.{name}_tracing").install(self)
+            getattr(import_module(f"lockstep.recording.adapters.{name}_tracing"), function)(self)
         except (ImportError, AttributeError) as error:  # another release may lack a private hook
             warnings.warn(f"Lockstep cannot trace this {name}: {error}", stacklevel=1)
 

@@ -35,13 +35,19 @@ class Operation:
     settings: dict[str, Any] = field(default_factory=dict)
     layer: Layer | None = None
     """That layer, if the operation is in a library's code for it."""
+    entered_at: Line | None = None
+    """The user's line that called the outermost layer."""
     bends_gradient: bool = False
     """Whether it stops the gradient, or has a backward pass of its own."""
+
+    def is_same_call(self, other: "Operation") -> bool:
+        """One call of a library's function or layer may be many operations."""
+        return (self.name, self.line, self.module) == (other.name, other.line, other.module)
 
 
 @dataclass(frozen=True, eq=False)
 class Value:
-    """A tensor. One that came from outside has the operation that first used it."""
+    """A tensor. One that came from outside has the line at which it was first used."""
 
     operation: Operation
     inputs: list[int]

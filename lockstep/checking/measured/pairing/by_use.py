@@ -27,6 +27,8 @@ class Reading:
     """Of like layers that follow each other in the port, such as query, key and value."""
     swaps_towers: bool = False
     """Whether the port calls the second of two like networks first."""
+    follows_weights: bool = False
+    """Whether the port calls branches in another order, as a block's shortcut before its body."""
 
 
 def readings(reference: str | None, port: str | None) -> list[Reading]:
@@ -37,7 +39,21 @@ def readings(reference: str | None, port: str | None) -> list[Reading]:
     orders = [(1, 0), *permutations(range(3))]
     usual = Reading(flattens[0])
     reordered = (replace(usual, order=order) for order in orders)
-    return [*map(Reading, flattens), *reordered, replace(usual, swaps_towers=True)]
+    others = replace(usual, follows_weights=True), replace(usual, swaps_towers=True)
+    return [*map(Reading, flattens), *reordered, *others]
+
+
+def behind_their_weights(
+    tensors: list[Surveyed], side: list[Surveyed], pairs: list[Pair]
+) -> list[Surveyed]:
+    """The port's tensors, each as early as the reference uses the weights that come before it."""
+    orders = {
+        p.port.tensor: p.reference.tensor.use.order for p in pairs if p.port.tensor.layout.inputs
+    }
+    keys, latest = {}, -1.0
+    for tensor in side:
+        keys[tensor] = latest = orders.get(tensor, latest)
+    return sorted(tensors, key=keys.__getitem__)
 
 
 def by_use(references: list[Surveyed], ports: list[Surveyed], reading: Reading) -> Iterator[Pair]:

@@ -58,9 +58,9 @@ class Choice:
     def unconfirmed(self) -> set[str]:
         """A tensor with no gradient, such as a running statistic, goes with its layer."""
         guessed = self.proposal.guessed
-        layers = {
-            guessed[name].use.layer for name, cosine in self.cosines.items() if cosine >= ALIKE
-        }
+        layers = {guessed[name].use.layer for name in self.cosines}
+        # One tensor is not enough: the biases of two branches that are added get one gradient.
+        layers -= {guessed[name].use.layer for name, own in self.cosines.items() if own < ALIKE}
         return {name for name, tensor in guessed.items() if tensor.use.layer not in layers}
 
     def obstacle(self) -> Finding | None:

@@ -6,7 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lockstep.checking.measured.pairing.by_use import by_use, leaves_no_choice, readings
+from lockstep.checking.measured.pairing.by_use import (
+    behind_their_weights,
+    by_use,
+    leaves_no_choice,
+    readings,
+)
 from lockstep.checking.measured.pairing.by_value import by_slice, by_value
 from lockstep.checking.measured.pairing.pieces import Pair, Surveyed, surveyed
 from lockstep.checking.precision import held_in
@@ -54,6 +59,9 @@ def proposals(
     offered = set()
     for reading in readings(reference.opening.framework, port.opening.framework):
         guesses = list(by_use(own, other, reading))
+        if reading.follows_weights:
+            in_order = behind_their_weights(other, sides[1], certain + guesses)
+            guesses = list(by_use(own, in_order, reading))
         if (places := frozenset(map(_places, guesses))) not in offered:
             offered.add(places)
             biases = _biases(_left(sides, certain + guesses), guesses)

@@ -1,0 +1,93 @@
+"""A mismatch is placed in its pass, its layer and its line, by value alone."""
+
+from functools import partial
+from pathlib import Path
+
+import pytest
+
+from tests import blocks
+from tests.blocks import in_flax, in_keras, in_torch, set_up
+
+FORWARD, BACKWARD = "forward pass", "backward pass"
+IN_EVERY_FRAMEWORK = {
+    "epsilon": (FORWARD, "1/norm"),
+    "activation": (FORWARD, "1"),
+    "no-residual": (FORWARD, "1/down"),
+    "flatten": (FORWARD, None),
+    "scaled-data": ("data", None),
+    "detach": (BACKWARD, "1"),
+    "backward": (BACKWARD, "1"),
+}
+IN_PYTORCH = {
+    "no-activation": (FORWARD, "1/up"),
+    "extra": (FORWARD, "1"),
+    "late": (FORWARD, "1"),
+    "smoothing": (FORWARD, None),
+    "shifted-labels": ("data", None),
+    "hook": (BACKWARD, "1"),
+    "parameter-hook": (BACKWARD, "1/up"),
+}
+
+
+def assert_placed(result, fault, stage, layer):
+    assert (result.verdict, result.fault_in) == ("mismatch", stage), str(result)
+    place = result.location.port
+    line = Path(blocks.__file__).read_text().splitlines()[place.line - 1]
+    assert Path(place.file).name == "blocks.py"
+    assert fault in line.partition("  # ")[2].split(), str(result)
+    assert layer is None or place.module.replace(".", "/").endswith(layer), str(result)
+    assert set(result.causes) <= {
+        "different-data" * (stage == "data"),
+        "frozen-parameter" * (fault == "detach"),
+    }
+
+
+@pytest.mark.parametrize("fault", IN_EVERY_FRAMEWORK)
+@pytest.mark.parametrize("train", [in_torch, in_keras, in_flax])
+def test_a_fault_is_placed_across_frameworks(checked, train, fault):
+    result = checked(partial(train, fault=fault), in_torch, *set_up())
+    assert_placed(result, fault, *IN_EVERY_FRAMEWORK[fault])
+
+
+@pytest.mark.parametrize("fault", IN_PYTORCH)
+def test_more_faults_are_placed(checked, fault):
+    result = checked(partial(in_torch, fault=fault), in_torch, *set_up())
+    assert_placed(result, fault, *IN_PYTORCH[fault])
+
+
+@pytest.mark.parametrize(
+    "fault", ["epsilon", "flatten", "scaled-data", "late", "backward", "parameter-hook"]
+)
+def test_a_fault_is_placed_under_accumulation(checked, fault):
+    result = checked(partial(in_torch, fault=fault, parts=4), in_torch, *set_up())
+    assert_placed(result, fault, *(IN_EVERY_FRAMEWORK | IN_PYTORCH)[fault])
+
+
+def test_both_places_give_the_settings_that_differ(checked):
+    result = checked(partial(in_keras, fault="epsilon"), in_torch, *set_up())
+    shown = result.to_json()["location"]
+    assert (shown["reference"]["operation"], shown["reference"]["settings"]) == (
+        "layer_norm",
+        {"eps": 1e-5},
+    )
+    assert (shown["port"]["operation"], shown["port"]["settings"]) == (
+        "LayerNormalization",
+        {"epsilon": 1e-6},
+    )
+    assert "mismatch at step 1, in the forward pass" in str(result)
+    assert "agree up to the input of block1/norm" in str(result)
+
+
+def test_equal_values_in_another_order_are_called_so(checked):
+    wrong = checked(partial(in_flax, fault="flatten"), in_torch, *set_up())
+    assert "a transpose, reshape or flatten is wrong" in wrong.location.message
+    other = checked(partial(in_flax, fault="activation"), in_torch, *set_up())
+    assert "another order" not in other.location.message
+
+
+def test_a_fault_that_needs_compilation_says_so_and_blames_no_line(checked):
+    result = checked(partial(in_torch, fault="if-compiled", compiled=True), in_torch, *set_up())
+    assert (result.only_with, result.location) == ("the port compiled", None), str(result)
+    assert "disappears when compilation is off" in str(result)
+    plain = checked(partial(in_torch, fault="extra", compiled=True), in_torch, *set_up())
+    assert (plain.only_with, plain.location.port.module) == (None, "blocks.1")
