@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from lockstep import Recipe
+from lockstep.cases import suite
 from tests import blocks
 from tests.blocks import in_flax, in_keras, in_torch, set_up
 
@@ -91,3 +93,53 @@ def test_a_fault_that_needs_compilation_says_so_and_blames_no_line(checked):
     assert "disappears when compilation is off" in str(result)
     plain = checked(partial(in_torch, fault="extra", compiled=True), in_torch, *set_up())
     assert (plain.only_with, plain.location.port.module) == (None, "blocks.1")
+
+
+def logistic_in_torch(problem, recipe, fault):
+    import torch
+
+    x, y = torch.tensor(problem.features), torch.tensor(problem.labels)
+    w, b = (torch.tensor(own, requires_grad=True) for own in problem.start.values())
+    optimizer = torch.optim.SGD([w, b], recipe.learning_rate)
+    for _ in range(recipe.epochs):
+        z = x @ w + b
+        z = z.sigmoid() if fault == "double-sigmoid" else z
+        loss = torch.nn.functional.binary_cross_entropy_with_logits(z, y)  # double-sigmoid
+        optimizer.zero_grad() if fault != "stale-gradient" else None
+        loss.backward()
+        optimizer.step()  # stale-gradient
+        yield loss.detach(), {"weights": w, "bias": b}
+
+
+def logistic_in_tf(problem, recipe, fault):
+    import tensorflow as tf
+
+    w, b = map(tf.Variable, problem.start.values())
+
+    @tf.function
+    def take_step(x, y):
+        with tf.GradientTape() as tape:
+            z = tf.linalg.matvec(x, w) + b
+            z = tf.sigmoid(z)
+            loss = tf.reduce_mean(tf.nn.sigmoid_cross_entropy_with_logits(y, z))  # double-sigmoid
+        for variable, gradient in zip((w, b), tape.gradient(loss, (w, b)), strict=True):
+            variable.assign_sub(recipe.learning_rate * gradient)
+        return loss
+
+    for _ in range(recipe.epochs):
+        yield take_step(problem.features, problem.labels), {"weights": w, "bias": b}
+
+
+@pytest.mark.parametrize(
+    ("train", "fault"),
+    [
+        (logistic_in_torch, "double-sigmoid"),
+        (logistic_in_torch, "stale-gradient"),
+        (logistic_in_tf, "double-sigmoid"),
+    ],
+)
+def test_logistic_regression_gets_its_line_too(judged, train, fault):
+    finding, _ = judged(partial(train, fault=fault), suite(Recipe()))
+    assert finding.causes == [fault]
+    place = finding.location.port
+    assert place.source[place.line].endswith(f"# {fault}"), finding.location

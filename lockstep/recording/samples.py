@@ -21,6 +21,7 @@ class Inquiry:
     """The one whose operations are traced."""
     whole: list[str]
     """The tensors to keep whole, before and after that step."""
+    traces: bool = True
 
 
 def sampled(tensors: list[Quantity], values: Mapping[str, Array]) -> Array:

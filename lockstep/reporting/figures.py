@@ -7,10 +7,12 @@ from itertools import cycle
 import numpy as np
 
 from lockstep.fitting.results import Fit
+from lockstep.reporting.mismatch_figures import mismatch_figures
 from lockstep.reporting.plots import (
     BLUE,
     GREY,
     INK,
+    MOST_STEPS,
     ORANGE,
     PALETTE,
     RUN_LINES,
@@ -22,12 +24,12 @@ from lockstep.reporting.plots import (
     dots,
     numbers,
     rule,
+    thinned,
     wrapped,
 )
 from lockstep.results import Benchmark, Result, Run
 from lockstep_spec import Array
 
-MOST_STEPS = 800  # about one per pixel
 MOST_FRAMES = 40  # each holds a heat map, so more would swell the page
 MOST_COEFFICIENTS = 60  # two screens of them
 NORMAL_95 = 1.959964  # the standard errors that a 95% interval reaches to each side
@@ -39,19 +41,12 @@ def figures(result: object) -> Iterator[Figure]:
     return iter(())
 
 
-def thinned(steps: int, most: int, wrong: int | None = None) -> Array:
-    """Step numbers, evenly spread. The first wrong step and its neighbours are always there."""
-    near = np.arange(-1, 2) + (wrong or 0)
-    return np.unique(np.append(np.linspace(1, steps, most).round(), near).clip(1, steps)).astype(
-        int
-    )
-
-
 @figures.register
 def _parity(result: Result) -> Iterator[Figure]:
     runs = [run for run in result.runs.values() if run.losses]
     if not runs:
         return
+    yield from mismatch_figures(result)
     wrong = result.first_divergence.step if result.first_divergence else None
     is_late = 2 * (wrong or 0) > max(len(run.losses) for run in runs)
     marks = [rule("x", wrong, "first wrong step", text_before=is_late)] if wrong else []

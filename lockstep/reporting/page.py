@@ -34,9 +34,8 @@ def render(result: object) -> str:
     summary = summarise(result)
     with np.errstate(all="ignore"):  # a run that overflowed is drawn as far as it goes
         drawn = list(figures(result))
-    return fill(
-        "report.html", summary=summary, figures=drawn, command=getattr(result, "command", "")
-    )
+    command, location = getattr(result, "command", ""), getattr(result, "location", None)
+    return fill("report.html", summary=summary, figures=drawn, command=command, location=location)
 
 
 def embedded(result: object) -> str:

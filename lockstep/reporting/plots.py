@@ -33,6 +33,7 @@ RUN_LINES: list[Json] = [
 ]
 
 LABEL_WIDTH = 30  # characters, which leave room for the plot on a phone
+MOST_STEPS = 800  # about one per pixel
 MOST_POINTS = 1500  # more would hide each other
 GRID = 36  # cells along a heat map's side, which the browser smooths
 
@@ -53,6 +54,14 @@ def numbers(values: ArrayLike, digits: int = 10) -> Any:
     if array.ndim:
         return [numbers(item, digits) for item in array]
     return float(f"{array:.{digits}g}") if np.isfinite(array) else None
+
+
+def thinned(steps: int, most: int, wrong: int | None = None) -> Array:
+    """Step numbers, evenly spread. The first wrong step and its neighbours are always there."""
+    near = np.arange(-1, 2) + (wrong or 0)
+    return np.unique(np.append(np.linspace(1, steps, most).round(), near).clip(1, steps)).astype(
+        int
+    )
 
 
 def label(text: str) -> str:

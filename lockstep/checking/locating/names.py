@@ -12,11 +12,8 @@ FAMILIES = {
 }
 SUFFIXES = re.compile(r"_|\dd?|alization|(?<=pool)ing")
 SAME_SETTING = {"eps": "epsilon", "p": "rate", "dim": "axis", "stride": "strides"}
-TELLING = re.compile(
-    r"eps(ilon)?|activation|approximate|axis|dim|padding|strides?|p|rate|\w*slope"
-    r"|training|label_smoothing|reduction|from_logits|is_causal"
-)
-"""Two frameworks' layers have few settings in common, so only such are shown of them."""
+TELLING = re.compile(r"eps(ilon)?|activation|approximate|\w*slope|label_smoothing|is_causal")
+"""Of two unlike operations' settings, these are shown even where only one of them has it."""
 UNTELLING = re.compile(r"name|inplace|built|.*_implementation")
 
 
@@ -32,9 +29,14 @@ def settings_of(operation: Operation) -> dict[str, Any]:
 def differing(own: dict[str, Any], other: dict[str, Any], are_alike: bool) -> dict[str, Any]:
     """One side's settings that the other has another value for. `are_alike` are their kinds."""
     others = {SAME_SETTING.get(name, name): value for name, value in other.items()}
-    shown = (k for k in own if (are_alike or TELLING.fullmatch(k)) and not UNTELLING.fullmatch(k))
     others.setdefault("training", True)
-    return {k: own[k] for k in shown if own[k] != others.get(SAME_SETTING.get(k, k))}
+
+    def is_shown(name: str) -> bool:
+        if (common := SAME_SETTING.get(name, name)) in others:
+            return bool(own[name] != others[common])
+        return are_alike or bool(own[name] and TELLING.fullmatch(name))
+
+    return {name: own[name] for name in own if is_shown(name) and not UNTELLING.fullmatch(name)}
 
 
 def contradict(own: dict[str, Any], other: dict[str, Any]) -> bool:

@@ -27,6 +27,7 @@ WORDS: dict[How, str] = {
 }
 IN_THE_UPDATE = "The forward passes agree, and the sides part in what is done with the gradients."
 IN_STATISTICS = "The parameters agree, and the sides part in the running statistics of {}."
+OTHER_INPUT = "The sides take in other values here. Code that made them in NumPy is not traced."
 OTHER_ROWS = "The sides have equal data at {}, but in another order."
 
 
@@ -39,9 +40,13 @@ def location_of(parting: Parting, front: Front) -> Location:
     )
     shown = own or true
     assert shown
-    words = (
-        OTHER_ROWS if (parting.fault_in, parting.how) == ("data", "order") else WORDS[parting.how]
-    )
+    words = WORDS[parting.how]
+    if (parting.fault_in, parting.how) == ("data", "order"):
+        words = OTHER_ROWS
+    elif (
+        parting.how == "input" and parting.port is not None and not port.values[parting.port].inputs
+    ):
+        words = OTHER_INPUT
     compares = parting.how in ("operation", "order")
     return Location(
         place_of(own, true if compares else None, _blames_layer(own, true, compares)),

@@ -23,6 +23,8 @@ from lockstep_spec.shards import subset
 
 IN_NO_PASS = {"loss-after-update", "initial-values", "lower-precision"}
 """These causes change a loss, but no operation is to blame."""
+IN_THE_GRADIENT = {"kink-at-zero", "clipped-probability", "saturated-sigmoid", "exp-overflow"}
+"""With any other, a gradient that differs in its last digits would take the blame."""
 
 
 def located(finding: Finding, side: Side, trial: Trial, format: Format) -> Finding:
@@ -38,7 +40,8 @@ def located(finding: Finding, side: Side, trial: Trial, format: Format) -> Findi
         port, _ = TracedSide.pair(trace, _true_trace(trial, step))
         search = Search(port, TOLERANCES[format], port.other.values[0].fingerprint.shape[0])
         is_in_loss = finding.first_divergence and finding.first_divergence.quantity == "loss"
-        parting = search.forward() if is_in_loss else search.backward()
+        is_in_gradient = not finding.causes or IN_THE_GRADIENT.intersection(finding.causes)
+        parting = search.forward() if is_in_loss else search.backward() if is_in_gradient else None
     if parting:
         return finding.with_evidence(fault_in=parting.fault_in, location=search.location(parting))
     update = in_the_update(trace.update, None, is_statistic=False, blames_settings=False)
@@ -69,11 +72,15 @@ def _true_trace(trial: Trial, step: int) -> Trace:
     z = model.logits(*given)
     losses, slopes = loss_of(z, batch.labels)
     features, weights, bias = (add(model.logits, own) for own in given)
-    products = add(model.logits, z - before[-1], features, weights)
-    logits = add(model.logits, z, products, bias, slopes=slopes / len(z))
-    probabilities = add(model.sigmoid, model.sigmoid(z), logits)
-    each = add(loss_of, losses, probabilities, add(loss_of, batch.labels))
-    mean = add(model.objective, losses.mean(), each)
-    penalty = recipe.l2 / 2 * before[:-1] @ before[:-1]
-    total = add(model.objective, losses.mean() + penalty, mean, weights) if recipe.l2 else mean
+    slopes, p = slopes / len(z), model.sigmoid(z)
+    products = add(model.logits, z - before[-1], features, weights, slopes=slopes)
+    logits = add(model.logits, z, products, bias, slopes=slopes)
+    probabilities = add(model.sigmoid, p, logits, slopes=slopes / (p * (1 - p)))
+    labels = add(loss_of, batch.labels)
+    each = add(loss_of, losses, probabilities, labels, slopes=np.full(len(z), 1 / len(z)))
+    mean = add(model.objective, losses.mean(), each, slopes=np.ones(()))
+    penalised = losses.mean() + recipe.l2 / 2 * before[:-1] @ before[:-1]
+    total = (
+        add(model.objective, penalised, mean, weights, slopes=np.ones(())) if recipe.l2 else mean
+    )
     return Trace("numpy", values, [total])

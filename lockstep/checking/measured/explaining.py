@@ -72,7 +72,8 @@ def _with_causes(gated: Gated, port: Subject | None, inquired: Inquired | None) 
     ids = [own.id for own in found]
     shown = [id for id in dict.fromkeys(ids) if id not in map(ALSO_EXPLAINS.get, ids)]
     finding = finding.with_evidence(diagnoses=[found[ids.index(id)] for id in shown])
-    if finding.fault_in == "forward pass" and NOT_IN_THE_FORWARD_PASS.intersection(ids):
+    is_placed = where and where.parting and "initial-values" not in ids
+    if finding.fault_in == "forward pass" and NOT_IN_THE_FORWARD_PASS & {*ids} and not is_placed:
         return finding.with_evidence(fault_in=None)
     return _located(finding, where) if where else finding
 
@@ -87,6 +88,8 @@ def _from_inquiry(where: Whereabouts) -> Iterator[Diagnosis]:
     inquired, gradients = where.inquired, where.gradients
     if where.search and where.parting:
         yield from in_passes.at_the_parting(inquired, where.search, where.parting)
+    if where.loss_is_wrong:
+        yield from in_passes.scaled_loss(inquired)
     if _broadcasting(where) is not None:
         yield against_reference("broadcast")
     for keeps, side in enumerate(reversed(inquired.seen)):

@@ -18,6 +18,8 @@ from lockstep.results import Diagnosis, listing
 HAS_A_MODE = re.compile(r"drop|batch_?norm", re.IGNORECASE)
 LAST_VALUES = 4  # before the loss, of which one has a gradient for each token
 SAME_LOSS = 1e-5
+LEAST_LOSSES = 3  # to fit a factor to
+SAME_RATIO = 1e-4  # as a share of its distance from 1
 
 
 def at_the_parting(inquired: Inquired, search: Search, parting: Parting) -> Iterator[Diagnosis]:
@@ -34,6 +36,20 @@ def at_the_parting(inquired: Inquired, search: Search, parting: Parting) -> Iter
     if parting.fault_in == "forward pass":
         yield from _other_mode(inquired, own.operation, true.operation)
         yield from _mean_of_means(search)
+
+
+def scaled_loss(inquired: Inquired) -> Iterator[Diagnosis]:
+    """Over the steps that began at equal parameters, of which a warm-up leaves enough."""
+    own, true = (run.losses[: inquired.equal_steps] for run in (inquired.port, inquired.reference))
+    ratios = own / true
+    if len(set(true)) >= LEAST_LOSSES and np.ptp(ratios) < SAME_RATIO * abs(ratios[0] - 1):
+        rows = inquired.examination.reference.batch_rows
+        if (summed := rows * np.rint(ratios[0] / rows)) > 1 and np.isclose(ratios[0], summed):
+            yield against_reference(
+                "sum-not-mean", f"the loss is {summed:g} times the reference's", summed
+            )
+        else:
+            yield against_reference("loss-scale", f"by {ratios[0]:.6g}", float(ratios[0]))
 
 
 def broadcasting(trace: Trace) -> int | None:

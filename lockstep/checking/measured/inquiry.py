@@ -95,7 +95,8 @@ def inquire(
         return None
     wrong = [tensor.name for tensor in finding.tensors if tensor.wrong][:TENSORS_WHOLE]
     steps = min(max(LEAST_STEPS, step + STEPS_BEYOND), len(examination.port))
-    own, true = run_again(port, reference, pins_path, steps, Inquiry(step, wrong))
-    if not all(run.samples and len(run) >= step for run in (own, true)):
-        return None
-    return Inquired(examination, step, own, true, start)
+    for traces in True, False:  # code that cannot be traced may still show its optimizer's faults
+        own, true = run_again(port, reference, pins_path, steps, Inquiry(step, wrong, traces))
+        if all(run.samples and len(run) >= step for run in (own, true)):
+            return Inquired(examination, step, own, true, start)
+    return None

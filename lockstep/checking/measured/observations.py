@@ -14,6 +14,7 @@ from lockstep_spec import Array
 
 FEW = 0.25  # of a tensor's rows or elements
 PLACES_SHOWN = 4
+DIGITS = 4  # of a factor's distance from 1
 TIMES = {2.0: "twice", 0.5: "half"}
 
 
@@ -59,7 +60,8 @@ def _scaled(own: Array, true: Array) -> str:
     left = np.linalg.norm(own - factor * true)
     if true.size < 2 or not left < CLEARLY_BETTER * np.linalg.norm(own - true):
         return ""
-    times = TIMES.get(float(f"{factor:.5g}"), f"{factor:.5g} times")
+    factor = 1 + float(f"{factor - 1:.{DIGITS}g}")
+    times = TIMES.get(factor, f"{factor:.15g} times")
     return f"The port moves {{}} exactly {times} as far as the reference does."
 
 

@@ -213,7 +213,9 @@ def _native(variable: Any) -> Any:
 
 
 def _settings(applied: _Applied) -> dict[str, Any]:
-    options = applied.optimizer.get_config() | {"learning_rate": float(applied.rate), "name": None}
+    """Not from `get_config`, which fails for a schedule that has none of its own."""
+    options = {k: v for k, v in vars(applied.optimizer).items() if not k.startswith("_")}
+    options |= {"learning_rate": float(applied.rate), "name": None, "built": None}
     return settings_of(type(applied.optimizer).__name__, options)
 
 

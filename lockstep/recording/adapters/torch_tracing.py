@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch._decomp import decompositions
 from torch.nn import functional
 from torch.optim.optimizer import Optimizer, register_optimizer_step_pre_hook
 from torch.overrides import TorchFunctionMode
@@ -29,6 +30,9 @@ GIVES_NO_VALUE = re.compile(
 TAKES_ONE_TENSOR = re.compile(r"to|.*_as")  # and another's shape or dtype
 CHANGES_ITS_FIRST = "__setitem__", "register_hook"
 KEEPS_STATISTICS = functional.batch_norm, functional.instance_norm
+CAN_LOOK_INSIDE = hasattr(torch.overrides, "redispatch_function")  # not in PyTorch 2.11
+IN_STEPS = {torch.lstm: decompositions.lstm_impl, torch.gru: decompositions.gru_impl}
+"""Written out, a recurrent layer has the gates that a hand-written cell has."""
 
 
 def install(tracer: Tracer) -> None:
@@ -89,6 +93,9 @@ class Tracing(TorchFunctionMode):
         if function is functional.multi_head_attention_forward and CAN_LOOK_INSIDE:
             with self:
                 return torch.overrides.redispatch_function(function, types, args, kwargs)
+        if function in IN_STEPS and torch.is_tensor(args[0]) and args[0].dim() == 3:
+            with self:
+                return IN_STEPS[function](*args, **kwargs)
         name = getattr(function, "__name__", "")
         name = function.__self__.__name__ if name == "__get__" else name
         if GIVES_NO_VALUE.fullmatch(name):
@@ -157,11 +164,10 @@ class Tracing(TorchFunctionMode):
         return next((self._paths[id(own)] for own in running[::-1] if id(own) in self._paths), "")
 
 
-CAN_LOOK_INSIDE = hasattr(torch.overrides, "redispatch_function")  # from PyTorch 2.12 on
-
-
 def _is_parameter(tensor: Tensor) -> bool:
-    return isinstance(tensor, nn.Parameter) or (tensor.is_leaf and tensor.requires_grad)
+    """A view that was made and changed without gradients refuses to say whether it is a leaf."""
+    is_trained = tensor.requires_grad and tensor._base is None and tensor.is_leaf
+    return is_trained or isinstance(tensor, nn.Parameter)
 
 
 def _tensors_in(tree: Any) -> list[Tensor]:

@@ -62,7 +62,10 @@ class Tracer(Patches):
 
     def __init__(self, inquiry: Inquiry | None, current_step: Callable[[], int]) -> None:
         super().__init__()
-        self._step, self._current_step = inquiry.step if inquiry else 0, current_step
+        self._step, self._current_step = (
+            inquiry.step if inquiry and inquiry.traces else 0,
+            current_step,
+        )
         self.busy = Depth()
         """What the tracer itself computes is not traced."""
         self.update: Operation | None = None
@@ -120,6 +123,8 @@ class Tracer(Patches):
 
     def note_gradient(self, node: Node, gradient: Any) -> None:
         """A parameter gets one from each micro-batch."""
+        if self._current_step() != self._step:
+            return
         with self.busy.entered():
             total = node.gradient_so_far + to_array(gradient)
         node.gradient, node.gradient_so_far = fingerprint(total), 0.0
