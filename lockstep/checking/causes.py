@@ -88,6 +88,7 @@ _CATALOGUE = [
         "Never clears its gradients, so each step uses the sum of all so far.",
         "Clear the gradients before each backward pass (zero_grad).",
         "Clear the gradients where the reference does (zero_grad).",
+        "Clears its gradients at other steps than the reference, so one side adds them up.",
     ),
     Cause(
         "loss-after-update",
@@ -245,7 +246,8 @@ _CATALOGUE = [
         "gradient-clipping",
         "Clips its gradients otherwise than the reference.",
         "Clip as the reference does, at its limit. Keras's clipnorm is for each tensor, and "
-        "global_clipnorm for all together.",
+        "global_clipnorm for all together. "
+        "TensorFlow takes an embedding's sparse gradient row by row, until it is made dense.",
     ),
     Cause(
         "optimizer-state-reset",

@@ -35,6 +35,11 @@ LOSS = Quantity("loss", [], "loss")
 
 Settings = dict[str, Any]
 """One optimizer's, or one parameter group's, in the framework's own words."""
+SPARSE_NORM = "sparse_norm"
+"""A setting in an inquiry: the gradient's norm as TensorFlow takes it, if an embedding's is sparse.
+
+It leaves the rows of a repeated token unsummed, so that is another norm than PyTorch's.
+"""
 
 
 @dataclass(frozen=True)

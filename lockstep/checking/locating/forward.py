@@ -30,7 +30,7 @@ class Front:
     def parted(self) -> set[int]:
         side, counted = self.side, self.side.with_ancestors(self.results)
         twinned = {place for place in counted if side.gap(place) <= self.tolerance}
-        telling = {place for place in twinned if side.wholes(place)[-1].is_telling}
+        telling = {place for place in twinned if side.has_telling_twin(place, self.tolerance)}
         cleared = side.with_ancestors(p for p in telling if side.values[p].is_learned)
         # Any twin clears the data that it was made of, since labels and masks are whole numbers.
         data = side.with_ancestors(p for p in twinned if not side.values[p].is_learned)

@@ -63,6 +63,9 @@ class Side:
         twins = (twin for whole in self.wholes(place) for twin in self.twins(whole, tolerance))
         return {member for twin in twins for member in twin.members}
 
+    def has_telling_twin(self, place: int, tolerance: float) -> bool:
+        return any(own.is_telling and self.twins(own, tolerance) for own in self.wholes(place))
+
     def gap(self, place: int) -> float:
         """To the nearest tensor of its size on the other side."""
         return min(float(self._distances(own).min(initial=np.inf)) for own in self.wholes(place))

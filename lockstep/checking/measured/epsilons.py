@@ -27,16 +27,21 @@ GROWTH = 1000  # of a gap. An epsilon beside a variance grows by SHRINK², or fo
 
 
 def in_view_of_epsilons(examination: Examination, port: Subject) -> Examination:
-    """A mismatch, if the widened losses differ slightly and that proves to be no rounding."""
+    """A mismatch, if the losses of a step that has passed differ slightly, and not by rounding."""
     reference, comparison = examination.reference, examination.comparison
     subjects = reference.subject, port
     can_run = reference.nudged and not any(isinstance(own, Stored) for own in subjects)
-    is_match = examination.finding.verdict == "match"
-    if not (is_match and can_run and comparison and comparison.judges_loss):
+    finding = examination.finding
+    if not (
+        finding.verdict in ("match", "mismatch")
+        and can_run
+        and comparison
+        and comparison.judges_loss
+    ):
         return examination
     with np.errstate(all="ignore"):
         gaps = comparison.step.distance[:, 0] / np.abs(comparison.expected[: len(comparison), 0])
-    if not (gaps > LEAST_GAP).any():
+    if not (gaps[: finding.agree_through_step] > LEAST_GAP).any():
         return examination
 
     steering = Steering(None, Nudge(0.0, 0, 0, shrinks_by=SHRINK), reference.nudged)

@@ -49,12 +49,14 @@ class Gradients:
         return np.where(is_real, np.maximum(in_samples, np.nan_to_num(in_length, nan=np.inf)), 0)
 
     def is_kept_by(self, side: Seen) -> bool:
-        """Whether a side has the last step's gradient in each, beside the other side's."""
+        """Whether the first gradient that differs has the side's last one in it once more."""
         own, true = self._sides if side is self.inquired.seen[0] else self._sides[::-1]
-        extra = np.nan_to_num(own.gradients - true.gradients)[1:]
-        left = extra - np.nan_to_num(side.samples.given[: len(extra)])
-        is_clear = np.linalg.norm(extra) > self.same * np.linalg.norm(np.nan_to_num(true.gradients))
-        return bool(is_clear and np.linalg.norm(left) < CLEARLY_BETTER * np.linalg.norm(extra))
+        extra = np.nan_to_num(own.gradients - true.gradients)
+        sizes, wholes = (np.linalg.norm(t, axis=1) for t in (extra, np.nan_to_num(true.gradients)))
+        if not (row := int(np.argmax(sizes > self.same * wholes)) if len(extra) else 0):
+            return False
+        left = extra[row] - np.nan_to_num(side.samples.given[row - 1])
+        return bool(np.linalg.norm(left) < CLEARLY_BETTER * sizes[row])
 
     @cached_property
     def penalties(self) -> Array:

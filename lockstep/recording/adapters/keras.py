@@ -16,6 +16,7 @@ from lockstep.recording.adapters.keras_models import Variables
 from lockstep.recording.patching import Call, Depth
 from lockstep.recording.plan import Step
 from lockstep.recording.tensors import overwrite, to_array
+from lockstep.recording.values import SPARSE_NORM
 from lockstep.recording.watch import Watch, settings_of
 from lockstep_spec import Array, InputError
 
@@ -60,6 +61,7 @@ class Adapter:
         self._applied: dict[int, _Applied] = {}
         self._loss: Any = None
         self._raw_gradients: dict[Any, Array] = {}
+        self._sparse_norm: dict[str, float] = {}
         self._unscaled: dict[int, tuple[Any, Any]] = {}
         self._applying = Depth()
         self._loops_over_steps: WeakKeyDictionary[Any, bool] = WeakKeyDictionary()
@@ -101,7 +103,8 @@ class Adapter:
         seen, self._raw_gradients = self._raw_gradients, {}
         raw = {name: seen[key] / micro_batches for name, key in keys.items() if key in seen}
         loss = None if self._loss is None else float(self._loss) / micro_batches
-        step = Step(loss, tensors, gradients, list(map(_settings, done)), raw_gradients=raw)
+        settings = [_settings(applied) | self._sparse_norm for applied in done]
+        step = Step(loss, tensors, gradients, settings, raw_gradients=raw)
         for total in [self._loss, *given.values(), *(applied.calls for applied in done)]:
             if total is not None:
                 total.assign(tf.zeros_like(total))
@@ -175,10 +178,14 @@ class Adapter:
         return gradients
 
     def _add_raw_gradients(self, sources: Any, gradients: Any, loss_scale: float) -> None:
-        for source, gradient in zip(*map(tf.nest.flatten, (sources, gradients)), strict=True):
-            if gradient is not None:
-                key, dense = _native(source).ref(), to_array(tf.convert_to_tensor(gradient))
-                self._raw_gradients[key] = self._raw_gradients.get(key, 0) + dense / loss_scale
+        pairs = zip(map(_native, tf.nest.flatten(sources)), tf.nest.flatten(gradients), strict=True)
+        given = {v.ref(): own for v, own in pairs if isinstance(v, tf.Variable) and own is not None}
+        if any(isinstance(own, tf.IndexedSlices) for own in given.values()):
+            norm = tf.linalg.global_norm(list(given.values()))
+            self._sparse_norm = {SPARSE_NORM: float(norm) / loss_scale}
+        for key, gradient in given.items():
+            dense = to_array(tf.convert_to_tensor(gradient))
+            self._raw_gradients[key] = self._raw_gradients.get(key, 0) + dense / loss_scale
 
     def _apply(
         self, original: Call, optimizer: Any, grads: Any, trainable_variables: Any = None

@@ -1,5 +1,6 @@
 """Tracing TensorFlow, and so Keras: each operation, run eagerly, and each tensor's gradient."""
 
+import inspect
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
@@ -55,7 +56,9 @@ def install_in_keras(tracer: Tracer) -> None:
 
     keras = sys.modules["keras"]
     for kind in keras.Operation, keras.losses.Loss, keras.optimizers.Optimizer:
+        signature = inspect.signature(kind.__init__)
         tracer.wrap(kind, "__init__", stack.making)
+        kind.__init__.__signature__ = signature  # Keras reads it for each layer's config
     tracer.wrap(keras.optimizers.Optimizer, "apply", apply)
 
 

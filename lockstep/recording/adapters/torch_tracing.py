@@ -159,7 +159,9 @@ class Tracing(TorchFunctionMode):
 
     def _path_of(self, running: Sequence[nn.Module]) -> str:
         unknown = [own for own in running if id(own) not in self._paths]
-        if any(next(own.parameters(), None) is not None for own in unknown):
+        # One without parameters may be made for each call, and is not worth a search.
+        is_a_child = any(own in parent.children() for parent in running for own in unknown)
+        if is_a_child or any(next(own.parameters(), None) is not None for own in unknown):
             self._paths |= dict.fromkeys(map(id, unknown), "") | module_paths()
         return next((self._paths[id(own)] for own in running[::-1] if id(own) in self._paths), "")
 

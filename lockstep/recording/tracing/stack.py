@@ -22,6 +22,7 @@ PASSES_ON = re.compile(r"_|<|.*(wrapper|handler|dispatch|bind|call|traceback|cac
 """A function that only leads to another."""
 MODES = {"training": True, "deterministic": False, "use_running_average": False}
 """The names that layers have for their mode, each with the value that means training."""
+CALLS = "__call__", "_call_impl", "forward"  # a layer may also be running to be made or loaded
 MADE_AT = "_lockstep_made_at"  # an attribute, so that a copy of a layer has it too
 MOST_ITEMS = 4  # in a setting such as a stride
 
@@ -81,8 +82,8 @@ def operation_here(
     line = _line_of(stack[users]) if stack[users:] else None
     module = None
     if running:
-        is_being_made = any(own is not None and f.f_code.co_name == "__init__" for f, own in pairs)
-        module = "" if is_being_made else layers.path_of(running)
+        is_called = any(own is not None and f.f_code.co_name in CALLS for f, own in pairs)
+        module = layers.path_of(running) if is_called else ""
     site = hash((name, module, *((frame.f_code.co_name, frame.f_lasti) for frame in stack)))
     outside = takewhile(lambda pair: pair[1] is None, reversed(pairs))
     entered_at = [line, *(_line_of(frame) for frame, _ in outside if is_users(frame))][-1]

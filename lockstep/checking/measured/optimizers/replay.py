@@ -30,6 +30,8 @@ class Evidence:
     gradients: Array
     lengths: Array
     """Of each tensor's whole gradient."""
+    sparse_norms: Array
+    """Of the whole gradient at each step, where TensorFlow's is not the true one. Else NaN."""
     sizes: Array
     """How many elements each tensor has here."""
     format: Format
@@ -117,8 +119,10 @@ def clipped(rule: Rule, evidence: Evidence, row: int, gradient: Array) -> Array:
     if clip.by == "value":
         return gradient.clip(-clip.limit, clip.limit)
     lengths = np.nan_to_num(evidence.lengths[row])
-    norms = np.hypot.reduce(lengths) if clip.by == "global norm" else evidence.spread(lengths)
-    return gradient * np.minimum(1, clip.limit / (norms + rule.slack))
+    norm = evidence.spread(lengths) if clip.by == "each tensor's norm" else np.hypot.reduce(lengths)
+    if clip.by == "global norm of sparse rows" and np.isfinite(evidence.sparse_norms[row]):
+        norm = evidence.sparse_norms[row]
+    return gradient * np.minimum(1, clip.limit / (norm + rule.slack))
 
 
 def _adams_direction(rule: Rule, mean: Array, squares: Array, count: int) -> Array:

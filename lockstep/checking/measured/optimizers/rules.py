@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from lockstep.recording.values import Settings
+from lockstep.recording.values import SPARSE_NORM, Settings
 
 Kind = Literal["SGD", "Adam", "RMSprop"]
 EpsilonPlace = Literal["after the root", "inside the root", "before the bias correction"]
-ClippedBy = Literal["global norm", "each tensor's norm", "value"]
+ClippedBy = Literal["global norm", "each tensor's norm", "value", "global norm of sparse rows"]
 
 KINDS: dict[str, Kind] = {"sgd": "SGD", "adam": "Adam", "rms": "RMSprop"}
 CLIP_SETTINGS: dict[str, ClippedBy] = {
@@ -106,6 +106,9 @@ def _rule_from(kind: Kind, settings: Settings) -> Rule:
     if is_keras or settings.get("eps_in_sqrt") or settings.get("eps_root"):
         place = "before the bias correction" if is_keras and kind == "Adam" else "inside the root"
     clips = (Clip(by, settings[name]) for name, by in CLIP_SETTINGS.items() if name in settings)
+    clip = next(clips, None)
+    if clip and clip.by == "global norm" and SPARSE_NORM in settings:
+        clip = replace(clip, by="global norm of sparse rows")
     return Rule(
         kind,
         momentum=first("beta_1", "b1", "momentum", otherwise=betas[0]),
@@ -115,5 +118,5 @@ def _rule_from(kind: Kind, settings: Settings) -> Rule:
         dampening=first("dampening"),
         nesterov=bool(first("nesterov")),
         has_rate_inside=is_keras or "eps_in_sqrt" in settings,
-        clip=next(clips, None),
+        clip=clip,
     )

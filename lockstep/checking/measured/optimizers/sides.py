@@ -10,11 +10,12 @@ from lockstep.checking.measured.optimizers.rules import (
     DEFAULTS,
     PYTORCHS_SLACK,
     Clip,
+    ClippedBy,
     Rule,
     rules_from,
 )
 from lockstep.recording.formats import Format
-from lockstep.recording.values import Samples, Settings
+from lockstep.recording.values import SPARSE_NORM, Samples, Settings
 from lockstep_spec import Array
 
 LEAST_ELEMENTS = 3  # of a tensor, since two numbers are fitted to each of its steps
@@ -67,7 +68,10 @@ class Seen:
 
     def evidence(self, gradients: Array, lengths: Array) -> Evidence:
         before, after = self.samples.before, self.samples.after
-        return Evidence(before, after - before, gradients, lengths, self.sizes, self.format)
+        norms = np.array(
+            [own[0].get(SPARSE_NORM, np.nan) if own else np.nan for own in self.settings]
+        )
+        return Evidence(before, after - before, gradients, lengths, norms, self.sizes, self.format)
 
     @property
     def raw(self) -> Evidence:
@@ -141,12 +145,15 @@ def _clipping_in_loop(side: Seen) -> Rule | None:
     """What lies between the backward pass and the optimizer. None if that is no clipping."""
     raw, given = side.raw, side.given
     lengths = np.nan_to_num(given.lengths)
-    limits = {
-        "global norm": np.hypot.reduce(lengths, axis=1).max(),
+    norms = np.hypot.reduce(lengths, axis=1)
+    factors = norms / np.hypot.reduce(np.nan_to_num(raw.lengths), axis=1)
+    limits: dict[ClippedBy, float] = {
+        "global norm": norms.max(),
+        "global norm of sparse rows": np.nan_to_num(factors * raw.sparse_norms).max(),
         "each tensor's norm": lengths.max(),
         "value": np.nanmax(np.abs(given.gradients)),
     }
-    clips = [Clip(by, float(f"{limit:.4g}")) for by, limit in limits.items()]  # type: ignore[arg-type]
+    clips = [Clip(by, float(f"{limit:.4g}")) for by, limit in limits.items()]
     rules = [
         Rule("SGD", clip=c, slack=slack) for c in (None, *clips) for slack in (0, PYTORCHS_SLACK)
     ]
