@@ -125,7 +125,7 @@ def by_hand(problem, recipe, betas=(0.9, 0.999), corrects=True, sign=1):
     from torch.nn import functional
 
     p = {k: torch.tensor(v, requires_grad=k in SHAPES) for k, v in problem.start.items()}
-    moments = {name: (0, 0) for name in SHAPES}
+    moments = dict.fromkeys(SHAPES, (0, 0))
     for step, rows in enumerate(recipe.batches(len(problem.labels))):
         x, y = torch.tensor(problem.features[rows]), torch.tensor(problem.labels[rows])
         h = functional.batch_norm(

@@ -26,7 +26,7 @@ def beside_the_scripts(job_scripts, monkeypatch):
         "in_torch.py compiled",
         "in_keras.py fit xla accumulates",
         "in_keras.py fit several-at-once scaler",
-        "in_keras.py tape",
+        "in_keras.py tape own-schedule",
         "in_keras.py loop-in-function function",
         "in_jax.py accumulates compiled-start",
         "in_jax.py scan",

@@ -14,6 +14,7 @@ from impl_numpy.optimizer import adam
 from lockstep import Recipe
 from lockstep.cases import Case, generated, suite
 from lockstep.checking.causes import CAUSES, manual
+from tests.test_fixes import CASES as IN_ANY_LOOP
 
 RECIPES = [
     Recipe(),
@@ -25,13 +26,14 @@ RECIPES = [
 
 
 @pytest.mark.parametrize("fault", faulty.FAULTS, ids=lambda fault: fault.name)
-def test_suite_names_the_cause(judged, fault):
+def test_suite_names_the_cause_and_the_port_matches_without_it(judged, fault):
     recipes = list(filter(fault.applies, RECIPES))
     for recipe in {recipes[0], recipes[-1]}:
         outcome, diagnoses = judged(fault.train, suite(recipe), "float64")
         named = {diagnosis.id for diagnosis in diagnoses}
         assert outcome.verdict == "mismatch"
         assert named - EQUAL_ARITHMETIC.get(fault.cause, set()) == {fault.cause} - {None}, recipe
+        assert judged(fault.base, suite(recipe), "float64")[0].verdict == "match", recipe
 
 
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
@@ -134,14 +136,8 @@ def test_data_parallel_causes(judged, fault, workers):
 
 def test_every_cause_has_a_port_that_shows_it():
     shown = {fault.cause for fault in faulty.FAULTS + spellings.WORKER_FAULTS}
-    assert CAUSES.keys() - shown == {
-        "frozen-parameter",
-        "transposed-parameter",
-        "loss-scale",
-        "loss-logging",
-        "decay-strength",
-        "dropout-rate",
-    }  # see test_any_model and test_randomness
+    shown |= {case.cause for case in IN_ANY_LOOP}
+    assert CAUSES.keys() - shown == {"transposed-parameter"}  # see test_any_model
 
 
 def test_manual_is_current(root):

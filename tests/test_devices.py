@@ -1,6 +1,7 @@
 """`--device` binds a user's code. There is no GPU here, so these use stand-ins for one."""
 
 import sys
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -64,6 +65,22 @@ def test_a_reference_on_a_gpu_can_be_measured():
     both, problem = port_on(weights="cuda:0", bias="cuda:0"), example(Recipe()).problem
     result = lockstep.check(both, problem, reference=both, device="gpu", epochs=3)
     assert (result.verdict, result.runs["reference"].device) == ("match", "cuda:0")
+
+
+def test_a_fault_that_needs_the_gpu_says_so():
+    def port(problem, recipe):
+        if recipe.device == "cpu":
+            return port_on(weights="cpu", bias="cpu")(problem, recipe)
+        wrong = replace(recipe, learning_rate=1.01 * recipe.learning_rate)
+        return port_on(weights="cuda:0", bias="cuda:0")(problem, wrong)
+
+    def on_cpu(problem, recipe):
+        return impl_numpy.train(problem, replace(recipe, device="cpu"))
+
+    problem, devices = example(Recipe()).problem, {"reference": "cpu"}
+    result = lockstep.check(port, problem, reference=on_cpu, device=devices, epochs=3)
+    assert (result.only_with, result.causes) == ("the port on cuda:0", []), str(result)
+    assert "disappears when it runs on the CPU" in str(result)
 
 
 def test_a_keras_variable_is_asked_through_its_value():

@@ -47,4 +47,4 @@ def test_readme_shows_the_real_diagnosis(root, monkeypatch):
     monkeypatch.chdir(root)
     said = str(lockstep.check("examples/broken.py")).splitlines()
     readme = (root / "README.md").read_text(encoding="utf-8")
-    assert [line in readme for line in (said[-6], *said[-4:])] == [True] * 5
+    assert [line in readme for line in (*said[-7:-4], *said[-3:])] == [True] * 6

@@ -128,6 +128,7 @@ def test_a_cause_is_named_and_its_fix_works(checked, case):
         ({"ahead": 1, "reset_at": 6}, {"schedule", "optimizer-state-reset"}),
         ({"clip": None, "decays": (0, 0)}, {"gradient-clipping", "decay-strength"}),
         ({"rolls": 1, "options": {"eps": 1e-6}}, {"different-data", "adam-epsilon"}),
+        ({"ahead": 1, "eval_from": 5}, {"schedule", "eval-mode"}),
         ({"momentum": 0.9, "faster": 1.001}, {"norm-momentum", "learning-rate"}),
     ],
     ids=str,

@@ -196,6 +196,9 @@ def test_a_table_from_numpy_raises_no_alarm_in_bfloat16(checked):
     reference = partial(autocast, layer=positions_from_torch, adam={})
     result = checked(partial(reference, layer=positions_from_numpy), reference, *set_up())
     assert result.verdict == "match", str(result)
+    after_a_cast = checked(partial(reference, layer=positions_after_a_cast), reference, *set_up())
+    assert after_a_cast.verdict == "inconclusive", str(after_a_cast)
+    assert "test_gates.py:" in after_a_cast.message
 
 
 def test_a_decay_that_was_rounded_to_float32_raises_no_alarm(checked):

@@ -5,6 +5,7 @@ import shutil
 from contextlib import contextmanager
 from datetime import date
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import polars as pl
@@ -15,6 +16,7 @@ import impl_numpy
 import lockstep
 from lockstep.cases import generated
 from lockstep.reporting.figures import figures
+from tests.blocks import in_torch, set_up
 
 MARKUP = "<img src=x onerror=alert(1)></script><b>&amp;"
 
@@ -279,3 +281,16 @@ def test_tour_without_a_framework(write, tmp_path, monkeypatch):
     assert "TensorFlow (not installed), PyTorch (left out)" in (tmp_path / "tour.html").read_text(
         encoding="utf-8"
     )
+
+
+def test_a_mismatch_shows_its_lines_and_its_wrong_tensor_on_the_first_screen(visit, tmp_path):
+    reference, page = SimpleNamespace(train=in_torch, setup=set_up), tmp_path / "page.html"
+    result = lockstep.check(partial(in_torch, fault="backward"), reference=reference, report=page)
+    layers, tensors, *_ = figures(result)
+    gaps = dict(zip(layers.layout["yaxis"]["ticktext"], layers.data[0]["x"], strict=True))
+    assert list(gaps)[:2] == ["blocks.0.norm", "blocks.0.up"]
+    assert tensors.layout["yaxis"]["ticktext"][0] == result.tensors[0].name
+    with visit(page) as shown:
+        assert "Halved.apply(h)" in shown.locator(".places .blamed").last.inner_text()
+        wrong = shown.locator(".verdict").get_by_text(result.tensors[0].name)
+        assert wrong.bounding_box()["y"] < 800

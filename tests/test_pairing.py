@@ -318,3 +318,26 @@ def test_a_generator_is_watched_as_a_script_is(checked):
     (wrong,) = (tensor for tensor in result.tensors if tensor.wrong)
     assert (wrong.name, wrong.gradient_gap) == ("in_proj_bias[0:8]", 0)
     assert result.runs["port"].optimizers[0]["betas"] == [0.9, 0.999]
+
+
+def with_a_shortcut(is_first):
+    import torch
+    from torch import nn
+
+    torch.manual_seed(0)
+    layers = [nn.Linear(4, 6, bias=False), nn.Linear(6, 6, bias=False), nn.Linear(4, 6, bias=False)]
+    one, two, shortcut = (nn.Sequential(layer, nn.BatchNorm1d(6)) for layer in layers)
+    names = ("skip", "a", "b") if is_first else ("shortcut", "one", "two")
+    model = nn.ModuleDict(zip(names, (shortcut, one, two), strict=True))
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    for x in torch.randn(3, 8, 4):
+        optimizer.zero_grad()
+        y = shortcut(x) + two(one(x).tanh()) if is_first else two(one(x).tanh()) + shortcut(x)
+        y.sin().mean().backward()
+        optimizer.step()
+
+
+def test_norms_are_paired_by_their_weights_where_a_shortcut_comes_first():
+    result = lockstep.diff(partial(with_a_shortcut, False), partial(with_a_shortcut, True))
+    assert result.verdict == "match", str(result)
+    assert result.pairing.tensors["shortcut.1.weight"] == ["skip.1.weight"]

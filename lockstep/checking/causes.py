@@ -1,6 +1,6 @@
 """The catalogue of causes: every mistake that can be named, in the words that users read.
 
-`logistic.mistakes` confirms them by replay, and `measured.mistakes` without knowing the model.
+`logistic.mistakes` confirms them by replay, and `measured` without knowing the model.
 """
 
 from dataclasses import dataclass
@@ -309,7 +309,7 @@ def manual() -> str:
         "<!-- Written by `make docs` from lockstep/checking/causes.py. Edit them there. -->",
         "",
         "A cause is named only when it is confirmed: [by replay](budget.md#causes) for logistic",
-        "regression, and [by fewer tests](any-model.md#causes) for other models. Mistakes with",
+        "regression, and [from gradients and traces](locating.md#the-causes) for others. Mistakes with",
         "equal arithmetic are all listed, the most specific first. A mismatch with no cause rules",
         "none out.",
         "",

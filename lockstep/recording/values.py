@@ -10,7 +10,7 @@ import numpy as np
 
 from lockstep.recording import sketch
 from lockstep.recording.formats import FLOAT64, Format
-from lockstep.recording.tracing.traces import Trace
+from lockstep.recording.traces import Trace
 from lockstep_spec import Array, shards
 
 Kind = Literal["loss", "parameter", "buffer", "counter"]

@@ -10,9 +10,17 @@ def dense(weights):
     return layers.Dense(weights.shape[1], kernel_initializer=lambda *_, **__: weights)
 
 
+class Constant(keras.optimizers.schedules.LearningRateSchedule):
+    """It has no get_config, as few that people write have."""
+
+    def __call__(self, step):
+        return tf.constant(RATE)
+
+
+rate = Constant() if "own-schedule" in WAYS else RATE
 parts = 2 if "accumulates" in WAYS else None
 optimizer = keras.optimizers.SGD(
-    RATE, MOMENTUM, gradient_accumulation_steps=parts, use_ema="average" in WAYS
+    rate, MOMENTUM, gradient_accumulation_steps=parts, use_ema="average" in WAYS
 )
 if "scaler" in WAYS:
     optimizer = keras.optimizers.LossScaleOptimizer(optimizer)

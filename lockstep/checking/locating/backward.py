@@ -7,7 +7,7 @@ import numpy as np
 from lockstep.checking.locating.names import family
 from lockstep.checking.locating.parting import Parting
 from lockstep.checking.locating.twins import Side, Whole
-from lockstep.recording.tracing.fingerprints import distance
+from lockstep.recording.fingerprints import distance
 
 ONLY_ROUNDING = 1e3
 """Times the tolerance, as a share of the largest gradient. One so small may differ in any way."""

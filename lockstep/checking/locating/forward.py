@@ -90,11 +90,18 @@ def _in_the_inputs(port: Front, own: int, reference: Front, true: int) -> Partin
         product(port.parted.intersection(taken[0]), parted[1]),
         product(parted[0], reference.parted.intersection(taken[1])),
     )
+    # The first layer's input counts at any size, unless micro-batches have their own padding.
+    is_input = len(port.results) == len(reference.results) and _is_first(port, own)
     for one, other in pairs:
-        kinds = _kinds(port.side, one) & _kinds(reference.side, other)
-        if kinds and other not in port.side.twins_of(one, port.tolerance):
+        is_alike = bool(_kinds(port.side, one) & _kinds(reference.side, other))
+        are_versions = is_alike or (is_input and taken == [[one], [other]])
+        if are_versions and other not in port.side.twins_of(one, port.tolerance):
             return Parting("forward pass", "input", _origin(port, one), _origin(reference, other))
     return None
+
+
+def _is_first(front: Front, place: int) -> bool:
+    return not any(map(front.side.is_activation, front.side.values[place].inputs))
 
 
 def _kinds(side: Side, place: int) -> set[tuple[int, bool]]:

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from lockstep.recording.tracing.traces import Operation
+from lockstep.recording.traces import Operation
 
 FAMILIES = {
     **dict.fromkeys(["dense", "densegeneral", "einsumdense", "addmm"], "linear"),

@@ -5,7 +5,7 @@ from itertools import product
 import numpy as np
 
 from lockstep.checking.locating.twins import Side
-from lockstep.recording.tracing.fingerprints import Fingerprint
+from lockstep.recording.fingerprints import Fingerprint
 
 
 def is_misordered(side: Side, own: int, other: int, tolerance: float) -> bool:

@@ -10,7 +10,7 @@ from lockstep.checking.locating.forward import Front
 from lockstep.checking.locating.names import contradict, differing, family, settings_of
 from lockstep.checking.locating.parting import How, Parting
 from lockstep.checking.locating.twins import Side
-from lockstep.recording.tracing.traces import Line, Operation
+from lockstep.recording.traces import Line, Operation
 from lockstep.results import LayerGap, Location, Place
 
 LINES_AROUND = 3  # on the page

@@ -7,8 +7,8 @@ from functools import cached_property
 
 import numpy as np
 
-from lockstep.recording.tracing.fingerprints import Fingerprint, distance, distances, joined
-from lockstep.recording.tracing.traces import Trace
+from lockstep.recording.fingerprints import Fingerprint, distance, distances, joined
+from lockstep.recording.traces import Trace
 
 REARRANGED = 1e-13  # what adding the same numbers in another order changes
 
@@ -86,7 +86,7 @@ class Side:
 
     def inputs_of_call(self, place: int) -> set[int]:
         """What this value's call was given, as far as the value depends on it."""
-        operation, inside, found = self.values[place].operation, [place], set()
+        operation, inside, found = self.values[place].operation, [place], set[int]()
         while inside:
             for source in set(self.values[inside.pop()].inputs) - found:
                 found.add(source)

@@ -1,6 +1,7 @@
 """From a mismatch to its place and its causes."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,6 @@ from lockstep.checking.causes import IN_SETTINGS, against_reference, both_sides
 from lockstep.checking.locating.places import in_the_port
 from lockstep.checking.measured import in_passes
 from lockstep.checking.measured.gates import Gated
-from lockstep.checking.measured.gradients import Gradients
 from lockstep.checking.measured.inquiry import Inquired, inquire
 from lockstep.checking.measured.mistakes import in_first_steps
 from lockstep.checking.measured.observations import observations
@@ -19,9 +19,10 @@ from lockstep.checking.measured.randomness import other_rates
 from lockstep.checking.measured.statistics import in_statistics
 from lockstep.checking.measured.suspect import Suspect
 from lockstep.checking.measured.whereabouts import Whereabouts
+from lockstep.checking.precision import computed_in
 from lockstep.recording.formats import FLOAT32
 from lockstep.recording.plan import Plan
-from lockstep.results import Diagnosis, Finding
+from lockstep.results import Diagnosis, Divergence, Finding, Inconclusive, Mismatch
 from lockstep.running.subjects import Generator, LiveScript, Subject
 
 NOT_IN_THE_FORWARD_PASS = {"initial-values", "loss-after-update", "loss-scale"}
@@ -44,16 +45,52 @@ def explained(gated: Gated, port: Subject | None, pins_path: Path) -> Finding:
     with np.errstate(all="ignore"):
         if port and inquired and (only_with := _only_with(inquired, port)):
             return finding.with_evidence(only_with=only_with)
-        return _with_causes(gated, port, inquired)
+        where = Whereabouts(inquired) if inquired else None
+        is_narrow = computed_in(gated.port).bits < FLOAT32.bits
+        if where and is_narrow and examination.reference.is_widened and where.is_rounded_table:
+            return _rounded_table(finding, where)
+        finding = _with_causes(gated, port, where)
+        if port and where and finding.fault_in == "update":
+            later = _in_a_later_pass(where.inquired, port, pins_path)
+            finding = finding.with_evidence(diagnoses=[*finding.diagnoses, *later])
+    return finding
 
 
-def _with_causes(gated: Gated, port: Subject | None, inquired: Inquired | None) -> Finding:
+def _in_a_later_pass(first: Inquired, port: Subject, pins_path: Path) -> list[Diagnosis]:
+    """After a wrong update, a pinned run may still have a wrong loss at equal parameters."""
+    examination = first.examination
+    assert examination.comparison
+    is_wrong = examination.comparison.shares[: first.equal_steps, 0] > 1
+    if not is_wrong.any():
+        return []
+    row = int(np.argmax(is_wrong))
+    later = Finding(Mismatch(Divergence(row + 1, "loss"), fault_in="forward pass"), "", row)
+    inquired = inquire(replace(examination, finding=later), port, first.start, pins_path)
+    where = Whereabouts(inquired) if inquired else None
+    if not (where and where.search and where.parting):
+        return []
+    return list(in_passes.at_the_parting(where.inquired, where.search, where.parting))
+
+
+def _rounded_table(finding: Finding, where: Whereabouts) -> Finding:
+    """In float32, the runs as written would have shown whether widening has made this."""
+    assert where.search and where.parting
+    place = where.search.location(where.parting).port
+    assert place
+    message = (
+        f"In float64 the sides differ slightly from a table on, at {place.file}:{place.line}. One "
+        "side may only compute it in NumPy's float32, which Lockstep cannot widen. Compute it in "
+        "float64, and cast it last."
+    )
+    return Finding(Inconclusive(), message, judged_as=finding.judged_as)
+
+
+def _with_causes(gated: Gated, port: Subject | None, where: Whereabouts | None) -> Finding:
     examination, narrowing = gated.deciding, gated.narrowing
     finding = examination.finding
     found: list[Diagnosis] = []
     # As written, a narrower port would pass for almost any other mistake.
     is_readable = gated.shows_logic and (examination.reference.is_widened or not narrowing)
-    where = inquired and Whereabouts(inquired, Gradients(inquired))
     if where and is_readable and where.inquired.format.bits >= FLOAT32.bits:
         found += _from_inquiry(where)
     if dropout := other_rates(examination.base, examination.port):

@@ -11,8 +11,8 @@ from lockstep.checking.locating.parting import Parting
 from lockstep.checking.locating.search import Search
 from lockstep.checking.locating.twins import Side, Whole
 from lockstep.checking.measured.inquiry import Inquired
-from lockstep.recording.tracing.fingerprints import Fingerprint, distance, joined
-from lockstep.recording.tracing.traces import Operation, Trace
+from lockstep.recording.fingerprints import Fingerprint, distance, joined
+from lockstep.recording.traces import Operation, Trace
 from lockstep.results import Diagnosis, listing
 
 HAS_A_MODE = re.compile(r"drop|batch_?norm", re.IGNORECASE)

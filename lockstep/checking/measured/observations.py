@@ -56,7 +56,7 @@ def _not_finite(own: Array, true: Array) -> str:
 
 
 def _scaled(own: Array, true: Array) -> str:
-    factor = np.vdot(own, true) / np.vdot(true, true)
+    factor = float(np.vdot(own, true) / np.vdot(true, true))
     left = np.linalg.norm(own - factor * true)
     if true.size < 2 or not left < CLEARLY_BETTER * np.linalg.norm(own - true):
         return ""

@@ -14,11 +14,17 @@ from lockstep.checking.measured.inquiry import Inquired
 from lockstep.checking.measured.statistics import writer_of
 from lockstep.results import Location
 
+ROUNDED_TABLE = 1e-4
+"""The sine of an angle of thousands, as in a table of positions, is off by this much in float32."""
+
 
 @dataclass(frozen=True, eq=False)
 class Whereabouts:
     inquired: Inquired
-    gradients: Gradients
+
+    @cached_property
+    def gradients(self) -> Gradients:
+        return Gradients(self.inquired)
 
     @property
     def loss_is_wrong(self) -> bool:
@@ -51,6 +57,18 @@ class Whereabouts:
         worst = int(np.argmax(gaps))
         own, true = (side.raw.lengths[self.inquired.row, worst] for side in (port, reference))
         return self._slight(search) or search.backward() or search.at_parameter(own, true)
+
+    @property
+    def is_rounded_table(self) -> bool:
+        """Whether the sides part at a table that lies as near as float32 arithmetic leaves two."""
+        search, found = self.search, self.parting
+        if not (search and found and (found.fault_in, found.how) == ("forward pass", "input")):
+            return False
+        if found.port is None or found.reference is None:
+            return False
+        own, true = search.port.values[found.port], search.port.other.values[found.reference]
+        is_from_numpy = not (own.inputs and true.inputs)
+        return is_from_numpy and search.port.gap(found.port) < ROUNDED_TABLE
 
     def in_the_update(self, blames_settings: bool) -> Location | None:
         """At the optimizer, or at the layer whose running statistic is wrong."""

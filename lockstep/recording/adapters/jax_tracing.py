@@ -14,9 +14,9 @@ from jax._src import core
 from jax._src.interpreters.batching import BatchTracer
 
 from lockstep.recording.patching import Call, Depth
+from lockstep.recording.traces import Layer, Operation
 from lockstep.recording.tracing import stack
 from lockstep.recording.tracing.tracer import Node, Tracer, is_traceable
-from lockstep.recording.tracing.traces import Layer, Operation
 
 BEND_THE_GRADIENT = "stop_gradient", "custom_vjp", "custom_jvp"
 LINEN, NNX = "flax.linen", "flax.nnx"
@@ -32,8 +32,11 @@ def install(tracer: Tracer) -> None:
 
         @wraps(fun)
         def called(*inputs: Any, **named: Any) -> Any:
-            tracer.was_compiled = True
-            return fun(*map(_from_numpy, inputs), **{k: _from_numpy(v) for k, v in named.items()})
+            with tracer.busy.entered():
+                inputs = tuple(map(_from_numpy, inputs))
+                named = {name: _from_numpy(value) for name, value in named.items()}
+            with tracer.in_compiled_call():
+                return fun(*inputs, **named)
 
         return original(called, *more, **options)
 

@@ -16,9 +16,9 @@ from tensorflow.python.framework import op_callbacks
 
 from lockstep.recording.callers import frames, module_of
 from lockstep.recording.patching import Call
+from lockstep.recording.traces import Operation
 from lockstep.recording.tracing import stack
 from lockstep.recording.tracing.tracer import Node, Tracer, is_traceable
-from lockstep.recording.tracing.traces import Operation
 
 TAKE_ONLY_A_SHAPE = {"Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike"}
 READ_A_VARIABLE = {"ReadVariableOp", "ResourceGather", "ResourceGatherNd"}
@@ -35,8 +35,8 @@ def install(tracer: Tracer) -> None:
         return original(*arguments)
 
     def call_function(original: Call, *arguments: Any, **named: Any) -> Any:
-        tracer.was_compiled = True
-        return original(*arguments, **named)
+        with tracer.in_compiled_call():
+            return original(*arguments, **named)
 
     tracer.callback(tf.config.run_functions_eagerly, tf.config.functions_run_eagerly())
     tf.config.run_functions_eagerly(True)

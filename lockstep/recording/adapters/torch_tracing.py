@@ -18,9 +18,9 @@ from torch.utils._pytree import tree_leaves
 
 from lockstep.recording.adapters.torch_models import module_paths
 from lockstep.recording.patching import Call
+from lockstep.recording.traces import Operation
 from lockstep.recording.tracing import stack
 from lockstep.recording.tracing.tracer import Node, Tracer, is_traceable
-from lockstep.recording.tracing.traces import Operation
 
 Tensor = torch.Tensor
 TAKES_ONLY_A_SHAPE = re.compile(r"new_.*|.*_like")
@@ -48,8 +48,8 @@ def install(tracer: Tracer) -> None:
         return tracing.traced(kind.__name__, call, arguments, named, bends_gradient=True)
 
     def compile(original: Call, *arguments: Any, **named: Any) -> Any:
-        tracer.was_compiled = True
-        return original(*arguments, **named)
+        with tracer.in_compiled_call():
+            return original(*arguments, **named)
 
     def note_update(optimizer: Optimizer, *arguments: Any) -> None:
         layer = stack.described(optimizer)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from lockstep.recording.callers import file_of, frames, is_users, module_of
-from lockstep.recording.tracing.traces import Layer, Line, Operation
+from lockstep.recording.traces import Layer, Line, Operation
 
 UNTRACED = re.compile(
     r"torch\.(optim\.(?!optimizer|lbfgs)|nn\.init|nn\.utils\.clip_grad)|optax\.(?!losses)"

@@ -11,11 +11,12 @@ from importlib import import_module
 from itertools import count
 from typing import Any
 
+from lockstep.recording.fingerprints import Fingerprint, fingerprint
 from lockstep.recording.patching import Depth, Patches, when_imported
 from lockstep.recording.samples import Inquiry
 from lockstep.recording.tensors import to_array
-from lockstep.recording.tracing.fingerprints import Fingerprint, fingerprint
-from lockstep.recording.tracing.traces import Operation, Trace, Value
+from lockstep.recording.traces import Line, Operation, Trace, Value
+from lockstep.recording.tracing.stack import users_line
 from lockstep.recording.values import squeezed
 from lockstep_spec import Array
 
@@ -69,7 +70,8 @@ class Tracer(Patches):
         self.busy = Depth()
         """What the tracer itself computes is not traced."""
         self.update: Operation | None = None
-        self.was_compiled = False
+        self._was_compiled = False
+        self._compiled_call: Line | None = None
         self._nodes: dict[int, tuple[weakref.ref[Any], Node]] = {}
         self._numbers = count()
         self._losses: list[Node] = []
@@ -89,6 +91,16 @@ class Tracer(Patches):
         is_time = steps_left == 0 or (steps_left == 1 and self._is_awake)
         return is_time and not (self.busy.inside or self._is_full)
 
+    @contextmanager
+    def in_compiled_call(self) -> Iterator[None]:
+        """It runs eagerly. Data that it is given has entered at the outermost such call."""
+        outer, self._was_compiled = self._compiled_call, True
+        self._compiled_call = outer or users_line()
+        try:
+            yield
+        finally:
+            self._compiled_call = outer
+
     def known(self, tensor: Any) -> Node | None:
         reference, node = self._nodes.get(id(tensor), (lambda: None, None))
         return node if reference() is tensor else None
@@ -97,7 +109,7 @@ class Tracer(Patches):
         self._nodes[id(tensor)] = weakref.ref(tensor), node
 
     def from_outside(self, tensor: Any, values: Any, first_use: Operation) -> Node:
-        arrival = Operation("input", first_use.entered_at)
+        arrival = Operation("input", self._compiled_call or first_use.entered_at)
         node = self._new(
             arrival, hash((first_use.entered_at, first_use.line, first_use.name)), tensor
         )
@@ -165,7 +177,7 @@ class Tracer(Patches):
             [places[loss] for loss in self._losses],
             [value_of(node) for node in self._asides if node not in places],
             self.update,
-            self.was_compiled,
+            self._was_compiled,
         )
 
     def _new(self, operation: Operation, site: int, tensor: Any) -> Node:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from lockstep.recording.tracing.fingerprints import Fingerprint
+from lockstep.recording.fingerprints import Fingerprint
 from lockstep_spec import Array
 
 
