@@ -45,7 +45,7 @@ def visit():
         )
         page.goto(path.as_uri())
         page.wait_for_function(
-            "[...document.querySelectorAll('.plot')].every(p => p.querySelector('.trace, canvas'))"
+            "[...document.querySelectorAll('.plot')].every(p => p.querySelector('.trace, .hm, canvas'))"
         )
         assert page.evaluate("document.documentElement.scrollWidth") <= width
         yield page

@@ -48,6 +48,11 @@ class Gradients:
         in_length = np.abs(own.lengths[row] / factor / true.lengths[row] - 1)
         return np.where(is_real, np.maximum(in_samples, np.nan_to_num(in_length, nan=np.inf)), 0)
 
+    @property
+    def differ(self) -> bool:
+        """A tensor that no optimizer holds shows no gradient, and so does not count."""
+        return bool(self.gaps[np.isfinite(self.gaps)].max(initial=0) > self.same)
+
     def is_kept_by(self, side: Seen) -> bool:
         """Whether the first gradient that differs has the side's last one in it once more."""
         own, true = self._sides if side is self.inquired.seen[0] else self._sides[::-1]

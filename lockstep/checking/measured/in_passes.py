@@ -52,7 +52,7 @@ def scaled_loss(inquired: Inquired) -> Iterator[Diagnosis]:
             yield against_reference("loss-scale", f"by {ratios[0]:.6g}", float(ratios[0]))
 
 
-def broadcasting(trace: Trace) -> int | None:
+def crossing(trace: Trace) -> int | None:
     """The operation that pairs each of a column of outputs with each of a row of labels."""
     for place, value in enumerate(trace.values):
         inputs = [trace.values[source] for source in value.inputs]

@@ -6,13 +6,15 @@ from functools import cached_property
 import numpy as np
 
 from lockstep.checking.locating.parting import Parting
-from lockstep.checking.locating.places import in_the_update
+from lockstep.checking.locating.places import in_the_port, in_the_update
 from lockstep.checking.locating.search import ROUNDED_CONSTANT, TOLERANCES, Search
 from lockstep.checking.locating.twins import Side
 from lockstep.checking.measured.gradients import Gradients
+from lockstep.checking.measured.in_passes import crossing, is_right_if_aligned
 from lockstep.checking.measured.inquiry import Inquired
 from lockstep.checking.measured.statistics import writer_of
-from lockstep.results import Location
+from lockstep.recording.traces import Operation
+from lockstep.results import FaultIn, Location, Place
 
 ROUNDED_TABLE = 1e-4
 """The sine of an angle of thousands, as in a table of positions, is off by this much in float32."""
@@ -48,9 +50,7 @@ class Whereabouts:
         if not (search := self.search):
             return None
         if self.loss_is_wrong:
-            # Without a `fault_in`, the sides may have begun the step at other values.
-            is_forward = self.inquired.examination.finding.fault_in == "forward pass"
-            return search.forward() if is_forward else None
+            return search.forward() if self._began_alike else None
         gaps, (port, reference) = self.gradients.gaps, self.inquired.seen
         if port.has_gradients and reference.has_gradients and gaps.max() <= self.gradients.same:
             return None
@@ -58,17 +58,35 @@ class Whereabouts:
         own, true = (side.raw.lengths[self.inquired.row, worst] for side in (port, reference))
         return self._slight(search) or search.backward() or search.at_parameter(own, true)
 
-    @property
-    def is_rounded_table(self) -> bool:
-        """Whether the sides part at a table that lies as near as float32 arithmetic leaves two."""
+    @cached_property
+    def broadcasting(self) -> Operation | None:
+        """The port's operation that crosses outputs with labels, if that is the fault."""
+        own, true = self.inquired.port.trace, self.inquired.reference.trace
+        if not (own and self.loss_is_wrong) or (true and crossing(true) is not None):
+            return None
+        if (place := crossing(own)) is None:
+            return None
+        true_loss = self.inquired.reference.losses[self.inquired.row]
+        is_the_parting = self.parting is not None and self.parting.port == place
+        is_confirmed = is_the_parting or is_right_if_aligned(own, place, true_loss)
+        return own.values[place].operation if is_confirmed else None
+
+    def in_a_pass(self) -> tuple[FaultIn, Location] | None:
+        if self.search and self.parting:
+            return self.parting.fault_in, self.search.location(self.parting)
+        return ("forward pass", in_the_port(self.broadcasting)) if self.broadcasting else None
+
+    def rounded_table(self) -> Place | None:
+        """The port's, if the sides part at tables that are as near as float32 leaves two."""
         search, found = self.search, self.parting
         if not (search and found and (found.fault_in, found.how) == ("forward pass", "input")):
-            return False
+            return None
         if found.port is None or found.reference is None:
-            return False
+            return None
         own, true = search.port.values[found.port], search.port.other.values[found.reference]
         is_from_numpy = not (own.inputs and true.inputs)
-        return is_from_numpy and search.port.gap(found.port) < ROUNDED_TABLE
+        is_near = search.port.gap(found.port) < ROUNDED_TABLE
+        return search.location(found).port if is_from_numpy and is_near else None
 
     def in_the_update(self, blames_settings: bool) -> Location | None:
         """At the optimizer, or at the layer whose running statistic is wrong."""
@@ -79,6 +97,22 @@ class Whereabouts:
             return in_the_update(*map(writer_of, runs), is_statistic=True, blames_settings=True)
         own, true = (run.trace.update if run.trace else None for run in runs)
         return in_the_update(own, true, is_statistic=False, blames_settings=blames_settings)
+
+    @property
+    def _began_alike(self) -> bool:
+        """Whether both sides are known to have begun the wrong step at equal parameters."""
+        inquired, seen = self.inquired, self.inquired.seen[1]
+        if inquired.examination.finding.fault_in == "forward pass":
+            return True
+        is_known = np.isfinite(seen.given.length(seen.samples.before[inquired.row]))
+        is_all_seen = not (
+            inquired.examination.reference.never_yielded or inquired.port.changed_after
+        )
+        return (
+            is_all_seen
+            and inquired.equal_steps > inquired.row
+            and bool(is_known[seen.is_parameter].all())
+        )
 
     @property
     def _loss_gap(self) -> float:

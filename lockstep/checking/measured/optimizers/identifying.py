@@ -76,8 +76,10 @@ class Search:
         return np.min(costs, axis=0)
 
     def _costs(self, own: Replay) -> Array:
-        misfits = np.maximum(self._misfits(own).max(axis=0), 1)
-        return MISFIT_COST * (np.log10(misfits) + (misfits > 1)) + self._rate_costs(own)
+        """Over all steps, so that an edit gains by mending some of them."""
+        misfits = np.maximum(self._misfits(own), 1)
+        misfit = np.log10(misfits).mean(axis=0) + (misfits > 1).any(axis=0)
+        return MISFIT_COST * misfit + self._rate_costs(own)
 
     def _best(self, replays: list[Replay], tensors: Array) -> Replay:
         """The first, among equals."""

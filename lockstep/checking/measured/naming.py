@@ -1,0 +1,75 @@
+"""Which causes of a mismatch are confirmed, from all that can show one."""
+
+from collections.abc import Iterator
+
+from lockstep.checking.causes import against_reference, both_sides
+from lockstep.checking.measured import in_passes
+from lockstep.checking.measured.gates import Gated
+from lockstep.checking.measured.mistakes import in_first_steps
+from lockstep.checking.measured.optimizers.differences import differences
+from lockstep.checking.measured.optimizers.sides import identify_both
+from lockstep.checking.measured.randomness import other_rates
+from lockstep.checking.measured.statistics import in_statistics
+from lockstep.checking.measured.suspect import Suspect
+from lockstep.checking.measured.whereabouts import Whereabouts
+from lockstep.recording.formats import FLOAT32
+from lockstep.results import Diagnosis
+from lockstep.running.subjects import Generator, Subject
+
+ALSO_EXPLAINS = {"eval-mode": "dropout-rate", "schedule": "frozen-parameter"}
+"""The second is then only how the first looks."""
+IN_THE_OPTIMIZER = {"learning-rate", "decay-strength", "stale-gradient"}
+"""The first steps alone can take another of the optimizer's mistakes for one of these."""
+
+
+def causes_of(gated: Gated, port: Subject | None, where: Whereabouts | None) -> list[Diagnosis]:
+    """Each is named once, by the first test that confirms it."""
+    examination, narrowing = gated.deciding, gated.narrowing
+    dropout = other_rates(examination.base, examination.port)
+    found: list[Diagnosis] = []
+    # As written, a narrower port would pass for almost any other mistake.
+    if gated.shows_logic and (examination.reference.is_widened or not narrowing):
+        found += [] if dropout else _in_first_steps(gated, port)
+        if where and where.inquired.format.bits >= FLOAT32.bits:
+            if replayed := list(_in_the_update(where)):
+                found = [own for own in found if own.id not in IN_THE_OPTIMIZER]
+            found += [*_in_the_passes(where), *replayed, *in_statistics(where.inquired)]
+    found += filter(None, [dropout])
+    if narrowing and not (narrowing.is_allowed and gated.gates["precision"].outcome != "failed"):
+        found.append(narrowing.diagnosis)
+    if examination.finding.fault_in == "logging" and not found:
+        found.append(against_reference("loss-logging"))
+
+    ids = [own.id for own in found]
+    shown = (id for id in dict.fromkeys(ids) if id not in map(ALSO_EXPLAINS.get, ids))
+    return [found[ids.index(id)] for id in shown]
+
+
+def _in_first_steps(gated: Gated, port: Subject | None) -> Iterator[Diagnosis]:
+    own = gated.deciding
+    if own.comparison and own.port.head and own.finding.tensors:
+        generator = port if isinstance(port, Generator) else None
+        yield from in_first_steps(Suspect(own.port, generator, own.reference, own.comparison))
+
+
+def _in_the_passes(where: Whereabouts) -> Iterator[Diagnosis]:
+    if where.search and where.parting:
+        yield from in_passes.at_the_parting(where.inquired, where.search, where.parting)
+    if where.loss_is_wrong:
+        yield from in_passes.scaled_loss(where.inquired)
+    if where.broadcasting:
+        yield against_reference("broadcast")
+
+
+def _in_the_update(where: Whereabouts) -> Iterator[Diagnosis]:
+    inquired, gradients = where.inquired, where.gradients
+    port, reference = inquired.seen
+    if gradients.is_kept_by(port):
+        yield against_reference("stale-gradient", both_sides("clears them", "keeps them"))
+    elif gradients.is_kept_by(reference):
+        yield against_reference("stale-gradient", both_sides("keeps them", "clears them"))
+    # Another side's gradients are its own only as long as the passes agree.
+    equal_steps = inquired.row if where.loss_is_wrong or where.parting else inquired.equal_steps
+    if optimizers := identify_both(port, reference, equal_steps):
+        names = [tensor.name for tensor in inquired.tensors]
+        yield from differences(*optimizers, names, gradients.penalties)
