@@ -45,7 +45,8 @@ def visit():
         )
         page.goto(path.as_uri())
         page.wait_for_function(
-            "[...document.querySelectorAll('.plot')].every(p => p.querySelector('.trace, .hm, canvas'))"
+            "[...document.querySelectorAll('.plot')]"
+            ".every(plot => plot.querySelector('.trace, .hm, canvas'))"
         )
         assert page.evaluate("document.documentElement.scrollWidth") <= width
         yield page

@@ -96,7 +96,8 @@ def _in_the_inputs(port: Front, own: int, reference: Front, true: int) -> Partin
         is_alike = bool(_kinds(port.side, one) & _kinds(reference.side, other))
         are_versions = is_alike or (is_input and taken == [[one], [other]])
         if are_versions and other not in port.side.twins_of(one, port.tolerance):
-            return Parting("forward pass", "input", _origin(port, one), _origin(reference, other))
+            origins = _origin(port, one), _origin(reference, other)
+            return Parting("forward pass", "input", *origins, inputs=(one, other))
     return None
 
 
@@ -162,10 +163,22 @@ def _is_batch(side: Side, place: int, rows: int) -> bool:
     is_a_layers = value.operation.module is not None and not value.is_from_outside
     if value.is_learned or is_a_layers:
         return False
-    later = (own for own in range(place, len(side.values)) if not side.values[own].is_learned)
     made_of_it = {place}
-    for own in later:
-        if made_of_it.intersection(side.values[own].inputs):
+    for own in range(place, len(side.values)):
+        if not side.values[own].is_learned and made_of_it.intersection(side.values[own].inputs):
             made_of_it.add(own)
+    if any(_is_spread_over_rows(side, own) for own in made_of_it):
+        return False
     wholes = (whole for own in made_of_it | set(value.inputs) for whole in side.wholes(own))
     return any(whole.fingerprint.shape[:1] == [rows] for whole in wholes)
+
+
+def _is_spread_over_rows(side: Side, place: int) -> bool:
+    """As a table of positions is, which may be as long as the batch by chance."""
+    shape = side.values[place].fingerprint.shape
+    users = (side.values[user] for user in side.users[place] if side.values[user].is_learned)
+    return any(
+        family(user.operation) in ("add", "mul")
+        and (len(shape) < len(user.fingerprint.shape) or shape[:1] == [1])
+        for user in users
+    )

@@ -15,3 +15,5 @@ class Parting:
     port: int | None
     reference: int | None
     """For a side that lacks an operation, its last value that agrees."""
+    inputs: tuple[int, int] | None = None
+    """Where data differs: the port's and the reference's, as their models take them."""

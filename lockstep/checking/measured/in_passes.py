@@ -27,11 +27,11 @@ def at_the_parting(inquired: Inquired, search: Search, parting: Parting) -> Iter
         return
     own, true = search.port.values[parting.port], search.port.other.values[parting.reference]
     if parting.fault_in == "data":
-        wholes = search.port.wholes(parting.port), search.port.other.wholes(parting.reference)
-        spreads = (_spread(side[-1].fingerprint) for side in reversed(wholes))
-        detail = (
-            "the same values in another order" if parting.how == "order" else both_sides(*spreads)
-        )
+        detail = "the same values in another order"
+        if parting.inputs:
+            sides = zip((search.port, search.port.other), parting.inputs, strict=True)
+            in_port, in_reference = (_spread(side.wholes(at)[-1].fingerprint) for side, at in sides)
+            detail = both_sides(in_reference, in_port)
         yield against_reference("different-data", detail)
     if parting.fault_in == "forward pass":
         yield from _other_mode(inquired, own.operation, true.operation)

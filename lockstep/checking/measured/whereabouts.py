@@ -79,13 +79,11 @@ class Whereabouts:
     def rounded_table(self) -> Place | None:
         """The port's, if the sides part at tables that are as near as float32 leaves two."""
         search, found = self.search, self.parting
-        if not (search and found and (found.fault_in, found.how) == ("forward pass", "input")):
+        if not (search and found and found.inputs and found.fault_in == "forward pass"):
             return None
-        if found.port is None or found.reference is None:
-            return None
-        own, true = search.port.values[found.port], search.port.other.values[found.reference]
-        is_from_numpy = not (own.inputs and true.inputs)
-        is_near = search.port.gap(found.port) < ROUNDED_TABLE
+        sides = zip((search.port, search.port.other), (found.port, found.reference), strict=True)
+        is_from_numpy = any(at is not None and not side.values[at].inputs for side, at in sides)
+        is_near = search.port.gap(found.inputs[0]) < ROUNDED_TABLE
         return search.location(found).port if is_from_numpy and is_near else None
 
     def in_the_update(self, blames_settings: bool) -> Location | None:
