@@ -172,3 +172,14 @@ def holds_the_mean(tensors, step, kept={}):  # noqa: B006
 def test_what_fits_no_cause_is_described(checked, fault, seen):
     result = checked(partial(in_torch, after_step=fault), in_torch, *set_up())
     assert (result.causes, result.observations) == ([], [seen]), str(result)
+
+
+def test_a_longer_warm_up_is_no_other_rate(checked):
+    def warming_up(length):
+        def set_rate(optimizer, step):
+            for group in optimizer.param_groups:
+                group.update(initial_lr=0.01, lr=0.01 * step / length)
+
+        return partial(in_torch, each_step=set_rate)
+
+    assert checked(warming_up(200), warming_up(100), *set_up()).causes == ["schedule"]

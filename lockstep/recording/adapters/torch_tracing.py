@@ -28,6 +28,7 @@ GIVES_NO_VALUE = re.compile(
     r"grad(_fn)?|requires_grad|is_.*|shape|size|n?dim|numel|dtype|device|__set__"
 )
 TAKES_ONE_TENSOR = re.compile(r"to|.*_as")  # and another's shape or dtype
+GO_BACK = "backward", "grad"
 CHANGES_ITS_FIRST = "__setitem__", "register_hook"
 KEEPS_STATISTICS = functional.batch_norm, functional.instance_norm
 CAN_LOOK_INSIDE = hasattr(torch.overrides, "redispatch_function")  # not in PyTorch 2.11
@@ -38,10 +39,10 @@ IN_STEPS = {torch.lstm: decompositions.lstm_impl, torch.gru: decompositions.gru_
 def install(tracer: Tracer) -> None:
     tracing = Tracing(tracer)
 
-    def go_back(original: Call, tensors: Any, *more: Any, **named: Any) -> Any:
-        tracing.note_losses(tree_leaves(tensors))
+    def go_back(original: Call, *arguments: Any, **named: Any) -> Any:
+        tracing.note_losses([arguments[:1], named.get("outputs"), named.get("tensors")])
         with tracer.busy.entered():
-            return original(tensors, *more, **named)
+            return original(*arguments, **named)
 
     def apply(kind: Any, *arguments: Any, **named: Any) -> Any:
         call = partial(written.__get__(None, kind), *arguments, **named)
@@ -61,11 +62,7 @@ def install(tracer: Tracer) -> None:
     tracer.wrap(nn.Module, "__init__", stack.making)
     tracer.wrap(Optimizer, "__init__", stack.making)
     tracer.wrap(torch.autograd, "backward", go_back)
-    tracer.wrap(
-        torch.autograd,
-        "grad",
-        lambda grad, outputs, *more, **named: go_back(grad, outputs, *more, **named),
-    )
+    tracer.wrap(torch.autograd, "grad", go_back)
     tracer.wrap(torch, "compile", compile)
     tracer.callback(register_optimizer_step_pre_hook(note_update).remove)
     tracer.enter_context(torch.compiler.set_stance("force_eager"))
@@ -83,12 +80,8 @@ class Tracing(TorchFunctionMode):
         self, function: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         kwargs = kwargs or {}
-        call = partial(function, *args, **kwargs)
-        if not self._tracer.is_due or function in (
-            Tensor.backward,
-            torch.autograd.backward,
-            torch.autograd.grad,
-        ):
+        call, name = partial(function, *args, **kwargs), getattr(function, "__name__", "")
+        if not self._tracer.is_due or name in GO_BACK:
             return call()
         if function is functional.multi_head_attention_forward and CAN_LOOK_INSIDE:
             with self:
@@ -96,7 +89,6 @@ class Tracing(TorchFunctionMode):
         if function in IN_STEPS and torch.is_tensor(args[0]) and args[0].dim() == 3:
             with self:
                 return IN_STEPS[function](*args, **kwargs)
-        name = getattr(function, "__name__", "")
         name = function.__self__.__name__ if name == "__get__" else name
         if GIVES_NO_VALUE.fullmatch(name):
             return call()
@@ -121,9 +113,8 @@ class Tracing(TorchFunctionMode):
         changed: Sequence[Any] = (),
     ) -> Any:
         tracer = self._tracer
-        if not (
-            tracer.is_due and (found := stack.operation_here(_plain(name), settings, self._layers))
-        ):
+        found = tracer.is_due and stack.operation_here(name.strip("_"), settings, self._layers)
+        if not found:
             return call()
         operation, site = found
         with tracer.busy.entered():
@@ -182,10 +173,6 @@ def _inputs(name: str, tensors: list[Tensor]) -> list[Tensor]:
     if TAKES_ONLY_A_SHAPE.fullmatch(name):
         return []
     return tensors[:1] if TAKES_ONE_TENSOR.fullmatch(name) else tensors
-
-
-def _plain(name: str) -> str:
-    return name.strip("_")
 
 
 def _by_name(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:

@@ -15,6 +15,8 @@ MOST_RULES = 3  # beyond those of its settings
 MISFIT_COST = 10  # for each factor of ten. Rates that are not as expected cost 1 or 2.
 SAME_RATE = 2e-5
 """The logic gate lets a rate be off by more than this."""
+NEAR_ONE = "momentum", "squares_decay"
+"""These are fitted by their distance from 1."""
 FITTING_ROUNDS = 12
 SLOPE_STEP = 1e-4
 DIGITS = 5  # of a fitted number, where those fit too
@@ -168,6 +170,3 @@ def _with_numbers(rule: Rule, names: list[str], sizes: Any) -> Rule:
     if rule.clip and "clip" in changes:
         changes["clip"] = Clip(rule.clip.by, changes["clip"])
     return replace(rule, **changes)
-
-
-NEAR_ONE = "momentum", "squares_decay"

@@ -1,6 +1,7 @@
 """Each side's optimizer, as far as its gradients and its updates confirm one."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -28,10 +29,11 @@ SAME_GRADIENT = 1e-5  # as a share, for one that was only scaled or clipped
 class Optimizer:
     search: Search
     found: list[Identified]
-    has_own_gradients: bool
     shows_clipping: bool
     """False if its loop does something else to the gradients, so that it is replayed from there."""
     reports_rates: bool
+    peak_rates: set[float]
+    """What PyTorch's schedulers note of the rates that they were given."""
 
     @property
     def evidence(self) -> Evidence:
@@ -41,15 +43,21 @@ class Optimizer:
     def tensors(self) -> Array:
         return np.any([own.tensors for own in self.found], axis=0)
 
-    def whole(self, steps: int | None = None) -> Replay:
+    @cached_property
+    def whole(self) -> Replay:
         """With each tensor's rates, shrinks and directions from its own rule."""
 
         def table(name: str) -> Array:
-            tables = [getattr(own.replay, name)[:steps] for own in self.found]
+            tables = [getattr(own.replay, name)[: len(self.evidence.before)] for own in self.found]
             return np.select([own.tensors for own in self.found], tables, np.nan)
 
         rates, shrinks, directions = map(table, ("rates", "shrinks", "directions"))
         return replace(self.found[0].replay, rates=rates, shrinks=shrinks, directions=directions)
+
+    def until(self, steps: int) -> "Optimizer":
+        expected = [table[:steps] for table in self.search.expected_rates]
+        search = replace(self.search, evidence=self.evidence.until(steps), expected_rates=expected)
+        return replace(self, search=search)
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,7 +131,7 @@ def _identify(
     elif side.has_gradients and not side.settings[0]:
         seeds += [replace(seed, clip=None) for seed in seeds]
     steps, reported = len(evidence.before), _reported_rates(side.settings)
-    expected = reported or [others.whole().rates if others else np.ones((steps, 1))]
+    expected = reported or [others.whole.rates if others else np.ones((steps, 1))]
     search = Search(evidence, [_of_length(own, steps) for own in expected], next(iter(known), None))
     found = search.identify(
         list(dict.fromkeys(seeds)),
@@ -131,7 +139,8 @@ def _identify(
     )
     if not found:
         return None
-    return Optimizer(search, found, side.has_gradients, shows_clipping, bool(reported))
+    peaks = {group["initial_lr"] for group in side.settings[0] if "initial_lr" in group}
+    return Optimizer(search, found, shows_clipping, bool(reported), peaks)
 
 
 def has_real_gradient(side: Seen, evidence: Evidence) -> Array:
