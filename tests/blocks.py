@@ -123,8 +123,8 @@ def in_keras(problem, recipe, fault=None):
     model.compile(keras.optimizers.SGD(recipe.learning_rate), loss)
     for rows in recipe.batches(len(problem.labels)):
         model.reset_metrics()
-        x = problem.features[rows] / (1.01 if fault == "scaled-data" else 1)
-        yield model.train_on_batch(x, problem.labels[rows]), p  # scaled-data
+        x = problem.features[rows] / (1.01 if fault == "scaled-data" else 1)  # scaled-data
+        yield model.train_on_batch(x, problem.labels[rows]), p
 
 
 def in_flax(problem, recipe, fault=None):

@@ -155,7 +155,7 @@ def test_no_fix_turns_a_decoupled_decay_into_a_penalty():
 
 
 def test_an_unexplained_mismatch_rules_no_cause_out():
-    assert "Only some mistakes could be tried" in str(check("late-fault"))
+    assert "which rules none out" in str(check("late-fault"))
 
 
 def own_start(problem, recipe, scale=1.0, fault=None):

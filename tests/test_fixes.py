@@ -5,6 +5,7 @@ from functools import partial
 
 import pytest
 
+import lockstep
 from tests.loop import by_hand, in_keras, in_torch, set_up
 
 plain = partial(in_torch, decays=(0, 0), clip=None)
@@ -40,7 +41,7 @@ class Case:
 
 
 CASES = [
-    Case("learning-rate", in_torch, {"faster": 2}, "reference has 0.01; the port has 0.02"),
+    Case("learning-rate", in_torch, {"faster": 2}, "reference has 0.005; the port has 0.01"),
     Case("schedule", in_torch, {"ahead": 1}, "reference has 0, 0.005, 0.01, "),
     Case("stale-gradient", in_torch, {"clears": False}, "the port keeps"),
     Case("decay-strength", in_torch, {"decays": (0.1, 0.1)}, "bias, gain: the reference has none"),
@@ -131,7 +132,6 @@ def test_a_cause_is_named_and_its_fix_works(checked, case):
         ({"ahead": 1, "eval_from": 5}, {"schedule", "eval-mode"}),
         ({"momentum": 0.9, "faster": 1.001}, {"norm-momentum", "learning-rate"}),
     ],
-    ids=str,
 )
 def test_two_faults_are_both_named(checked, faults, causes):
     result = checked(partial(in_torch, **faults), in_torch, *set_up())
@@ -166,7 +166,7 @@ def holds_the_mean(tensors, step, kept={}):  # noqa: B006
     [
         (doubles_the_gain, "The port moves gain exactly twice as far as the reference does."),
         (shifts_a_row, "In hidden, only row 0 differs."),
-        (holds_the_mean, "From step 7 on, the port no longer moves running_mean."),
+        (holds_the_mean, "From step 7 on, the port does not move running_mean."),
     ],
 )
 def test_what_fits_no_cause_is_described(checked, fault, seen):
@@ -183,3 +183,29 @@ def test_a_longer_warm_up_is_no_other_rate(checked):
         return partial(in_torch, each_step=set_rate)
 
     assert checked(warming_up(200), warming_up(100), *set_up()).causes == ["schedule"]
+
+
+def test_a_tensor_that_is_not_finite_is_not_called_frozen(checked):
+    result = checked(partial(in_torch, loss_factor=float("nan")), in_torch, *set_up())
+    assert (result.verdict, result.causes) == ("mismatch", [])
+
+
+def adversaries(betas):
+    import torch
+
+    torch.manual_seed(0)
+    maker, critic = torch.nn.Linear(3, 4), torch.nn.Linear(4, 3)
+    optimizers = [
+        torch.optim.Adam(critic.parameters()),
+        torch.optim.Adam(maker.parameters(), betas=betas),
+    ]
+    for noise in torch.randn(5, 2, 8, 3):
+        for optimizer, x, sign in zip(optimizers, noise, (1, -1), strict=True):
+            optimizer.zero_grad()
+            (sign * critic(maker(x).tanh()).sin().mean()).backward()
+            optimizer.step()
+
+
+def test_two_optimizers_that_take_turns_are_each_replayed():
+    result = lockstep.diff(partial(adversaries, (0.9, 0.999)), partial(adversaries, (0.5, 0.999)))
+    assert result.causes == ["adam-betas"], str(result)

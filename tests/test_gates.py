@@ -265,3 +265,17 @@ def test_scripts_and_recordings_have_both_gates(run, job_scripts, job_recording,
     wrong = lockstep.diff(narrow, f"{script} bfloat16 dropout late-fault")
     assert (wrong.first_divergence.step, wrong.gates["precision"].through_step) == (5, 4)
     assert lockstep.diff(narrow, f"{script} bfloat16").causes == ["dropout-rate"]
+
+
+def test_a_library_that_wraps_the_initialisers_draws_the_same_in_float64():
+    def train():
+        import torch
+        from transformers import GPT2Config, GPT2Model
+
+        model = GPT2Model(GPT2Config(vocab_size=9, n_positions=4, n_embd=4, n_layer=1, n_head=1))
+        optimizer = torch.optim.SGD(model.parameters(), 0.1)
+        for tokens in torch.randint(9, (2, 2, 4)):  # drawn after the model, from one generator
+            model(tokens).last_hidden_state.sin().mean().backward()
+            optimizer.step()
+
+    assert outcomes(lockstep.diff(train)) == ("match", "passed", "passed")

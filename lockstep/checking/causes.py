@@ -279,10 +279,16 @@ _CATALOGUE = [
     ),
 ]
 CAUSES = {cause.id: cause for cause in _CATALOGUE}
-IN_SETTINGS = CAUSES.keys() - {
-    *("stale-gradient", "gradient-clipping", "optimizer-state-reset", "schedule", "gradient-sign")
+IN_SETTINGS = {
+    *("learning-rate", "decay-strength", "decoupled-decay", "other-optimizer", "nesterov"),
+    *(id for id in CAUSES if id.startswith(("adam-", "rmsprop-", "momentum-", "norm-"))),
 }
-"""Where one of these is in the update, the line to change is the one that made the optimizer."""
+"""For these, the line to change is the one that made the optimizer or the layer."""
+AFTER_THE_PASSES = {
+    *IN_SETTINGS,
+    *("schedule", "gradient-clipping", "optimizer-state-reset", "stale-gradient"),
+} - {"learning-rate", "decay-strength", "decoupled-decay"}
+"""None of these can be how a fault in a pass looks, as a penalty or a factor in the loss can."""
 
 
 def diagnosis(id: str, detail: str = "", factor: float | None = None) -> Diagnosis:

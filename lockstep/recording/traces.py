@@ -6,6 +6,9 @@ from typing import Any
 from lockstep.recording.fingerprints import Fingerprint
 from lockstep_spec import Array
 
+INPUT = "input"
+"""Stands for the operation of a tensor that comes from outside, and is no parameter."""
+
 
 @dataclass(frozen=True)
 class Line:
@@ -71,6 +74,8 @@ class Trace:
     losses: list[int]
     asides: list[Value] = field(default_factory=list)
     """Vectors that no loss depends on, such as running statistics."""
+    arrays: list[Value] = field(default_factory=list)
+    """NumPy's, from this step and from before the first. What they were made of is not known."""
     update: Operation | None = None
     """The optimizer's step."""
     was_compiled: bool = False

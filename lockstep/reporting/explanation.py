@@ -6,13 +6,14 @@ from itertools import islice
 from textwrap import shorten
 from typing import Any
 
+from lockstep.checking.causes import AFTER_THE_PASSES
 from lockstep.reporting.words import TENSORS_SHOWN
 from lockstep.results import Place, Result, listing
 
 WARNINGS_SHOWN = 2  # the first are usually the telling ones, and JSON has all
 WARNING_LENGTH = 300  # PyTorch's about broadcasting fits
 
-UNTELLING = re.compile("^ema_|^initial_|foreach|fused")  # options that change no update
+UNTELLING = re.compile("^ema_|^initial_lr|foreach|fused")  # options that change no update
 
 STAGES = {
     "forward pass": "In the forward pass: the loss differs at equal parameters.",
@@ -39,14 +40,19 @@ def statements(result: Result) -> list[tuple[str, str]]:
     said = []
     if result.fault_in and not result.location:
         said.append(("where", STAGES[result.fault_in]))
+    is_in_a_pass = result.location and result.fault_in != "update"
     for number, cause in enumerate(result.diagnoses):
         name = f"{cause.id} ({cause.detail})" if cause.detail else cause.id
         does = cause.does[0].lower() + cause.does[1:]
-        said += [("also" if number else "cause", f"{name}. The port {does}"), ("fix", cause.fix)]
-    is_in_a_pass = result.location and result.fault_in != "update"
+        label = "also" if number else "cause"
+        if is_in_a_pass and cause.id in AFTER_THE_PASSES and result.data is None:
+            label = "a second fault"
+        said += [(label, f"{name}. The port {does}"), ("fix", cause.fix)]
     # Other names or another length explain themselves.
     if result.tensors and not (result.diagnoses or result.only_with or is_in_a_pass):
-        said.append(("cause", "Unknown. Only some mistakes could be tried, and no trial fitted."))
+        said.append(
+            ("cause", "Unknown. It is none that Lockstep could confirm, which rules none out.")
+        )
         said += _optimizers(result)
     said += [("seen", text) for text in result.observations]
     warnings = (shorten(text, WARNING_LENGTH, placeholder=" …") for text in result.warnings)

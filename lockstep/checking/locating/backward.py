@@ -62,8 +62,6 @@ def parameter_with(side: Side, gradient_length: float, tolerance: float) -> int 
 
 def passed_back_by(side: Side, place: int, agreeing: set[int]) -> int:
     """The likeliest of the operations that lie between a value and the gradients that agree."""
-    if side.values[place].operation.bends_gradient and not side.values[place].gradient:
-        return place
     between, waiting = set(), list(side.users[place])
     while waiting:
         if (user := waiting.pop()) not in between:
@@ -76,7 +74,14 @@ def passed_back_by(side: Side, place: int, agreeing: set[int]) -> int:
         is_direct = user in side.users[place] or operation.layer is None
         return not (operation.bends_gradient and is_direct), only_passes_on, user
 
-    return min(between, key=rank, default=place)
+    likeliest = min(between, key=rank, default=place)
+    if side.values[place].gradient or side.values[likeliest].operation.bends_gradient:
+        return likeliest
+    # It takes no gradient if that was stopped before it, as under no_grad.
+    earlier = (own for own in side.with_ancestors([place]) if not side.values[own].gradient)
+    return max(
+        (own for own in earlier if side.values[own].operation.bends_gradient), default=likeliest
+    )
 
 
 def _twins_first_made(port: Side, tolerance: float) -> Iterator[tuple[int, tuple[Whole, Whole]]]:

@@ -13,6 +13,7 @@ from lockstep.checking.locating.names import family
 from lockstep.checking.locating.order import first_misordered, is_misordered
 from lockstep.checking.locating.parting import Parting
 from lockstep.checking.locating.twins import Side
+from lockstep.recording.traces import INPUT
 
 MOST_SOURCES = 32  # on each side, to be tried in pairs
 
@@ -43,6 +44,12 @@ class Front:
         activations = set(filter(side.is_activation, self.parted))
         return sorted(p for p in activations if activations.isdisjoint(side.values[p].inputs))
 
+    @property
+    def has_a_hole(self) -> bool:
+        """Whether the sides may have parted in an operation that the trace has missed."""
+        values = (self.side.values[place] for place in self.parted)
+        return any(value.is_learned and value.operation.name == INPUT for value in values)
+
     def data(self, places: Iterable[int]) -> list[int]:
         """Those of them that no parameter has a part in, but for single numbers."""
         values = self.side.values
@@ -53,7 +60,7 @@ class Front:
 
 def find_forward(port: Front, reference: Front, rows: int) -> Parting | None:
     """`rows` are those of a batch."""
-    if not (port.sources or reference.sources):
+    if not (port.sources or reference.sources) or port.has_a_hole or reference.has_a_hole:
         return None
     own, true = _matching_sources(port, reference)
     found = _in_the_inputs(port, own, reference, true) or _in_the_order(port, own, reference, true)
@@ -124,23 +131,39 @@ def _in_the_order(port: Front, own: int, reference: Front, true: int) -> Parting
     shared = _shared_inputs(port, own, true)
     match [pair for pair in shared if is_misordered(port.side, *pair, tolerance)]:
         case [(one, other)]:
-            first = first_misordered(port.side, one, tolerance)
+            first = _as_operation(port.side, first_misordered(port.side, one, tolerance), own)
             return Parting(
-                "forward pass", "order", first, first_misordered(reference.side, other, tolerance)
+                "forward pass",
+                "order",
+                first,
+                _as_operation(
+                    reference.side, first_misordered(reference.side, other, tolerance), true
+                ),
             )
     return None
 
 
+def _as_operation(side: Side, place: int, user: int) -> int:
+    """A parameter has no line of its own."""
+    return user if side.values[place].is_learned and not side.is_activation(place) else place
+
+
 def _in_the_operation(port: Front, own: int, reference: Front, true: int) -> Parting:
     shared = [pair for pair in _shared_inputs(port, own, true) if port.side.is_activation(pair[0])]
-    port_skips = _comes_next(reference.side, true, family(port.side.values[own].operation))
-    reference_skips = _comes_next(port.side, own, family(reference.side.values[true].operation))
+    port_skips = _comes_next(reference.side, true, _kind(port.side, own))
+    reference_skips = _comes_next(port.side, own, _kind(reference.side, true))
     if shared and port_skips != reference_skips:
         last, true_last = max(shared)
         if port_skips:
             return Parting("forward pass", "port lacks", port.side.original(last), true)
         return Parting("forward pass", "reference lacks", own, reference.side.original(true_last))
     return Parting("forward pass", "operation", own, true)
+
+
+def _kind(side: Side, place: int) -> str:
+    """Padding is part of the convolution that follows it, on the other side."""
+    kind = family(side.values[place].operation)
+    return _kind(side, side.users[place][0]) if "pad" in kind and side.users[place] else kind
 
 
 def _comes_next(side: Side, place: int, kind: str) -> bool:

@@ -7,6 +7,7 @@ from lockstep.recording.traces import Operation
 
 FAMILIES = {
     **dict.fromkeys(["dense", "densegeneral", "einsumdense", "addmm"], "linear"),
+    "convgeneraldilated": "conv",
     **dict.fromkeys(["radd", "iadd", "addv"], "add"),
     **dict.fromkeys(["rmul", "imul", "multiply"], "mul"),
 }

@@ -9,6 +9,7 @@ from typing import Any
 from lockstep.checking.locating.forward import Front
 from lockstep.checking.locating.names import contradict, differing, family, settings_of
 from lockstep.checking.locating.parting import How, Parting
+from lockstep.checking.locating.preparation import prepared_at
 from lockstep.checking.locating.twins import Side
 from lockstep.recording.traces import Line, Operation
 from lockstep.results import LayerGap, Location, Place
@@ -27,7 +28,7 @@ WORDS: dict[How, str] = {
 }
 IN_THE_UPDATE = "The forward passes agree, and the sides part in what is done with the gradients."
 IN_STATISTICS = "The parameters agree, and the sides part in the running statistics of {}."
-OTHER_INPUT = "The sides take in other values here. Code that made them in NumPy is not traced."
+OTHER_INPUT = "The sides take in other values here. They were made on this line, or before it."
 OTHER_ROWS = "The sides have equal data at {}, but in another order."
 
 
@@ -35,18 +36,16 @@ def location_of(parting: Parting, front: Front) -> Location:
     """`front` is the port's."""
     port = front.side
     own, true = (
-        None if place is None else side.values[place].operation
-        for side, place in ((port, parting.port), (port.other, parting.reference))
+        _operation(port, parting.port, parting),
+        _operation(port.other, parting.reference, parting),
     )
     shown = own or true
     assert shown
-    words = WORDS[parting.how]
-    if (parting.fault_in, parting.how) == ("data", "order"):
-        words = OTHER_ROWS
-    elif (
-        parting.how == "input" and parting.port is not None and not port.values[parting.port].inputs
-    ):
-        words = OTHER_INPUT
+    words = (
+        OTHER_ROWS if (parting.fault_in, parting.how) == ("data", "order") else WORDS[parting.how]
+    )
+    if parting.port is not None and own is port.values[parting.port].operation:
+        words = words if port.values[parting.port].inputs or parting.how != "input" else OTHER_INPUT
     compares = parting.how in ("operation", "order")
     return Location(
         place_of(own, true if compares else None, _blames_layer(own, true, compares)),
@@ -54,6 +53,15 @@ def location_of(parting: Parting, front: Front) -> Location:
         words.format(_title(shown)),
         list(_layers_in_order(front, parting.port)),
     )
+
+
+def _operation(side: Side, place: int | None, parting: Parting) -> Operation | None:
+    """Data that comes from NumPy is followed back into it."""
+    if place is None:
+        return None
+    value = side.values[place]
+    is_from_numpy = parting.fault_in == "data" and parting.how == "input" and not value.inputs
+    return (is_from_numpy and prepared_at(side, value.fingerprint)) or value.operation
 
 
 def in_the_update(

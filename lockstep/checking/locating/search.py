@@ -64,6 +64,10 @@ class Search:
             parameters = [place for place in twins if port.values[place].is_from_outside]
             is_it = len(parameters) == 1 and not port.values[parameters[0]].gradient
             own = parameters[0] if is_it else None
+            if not parameters:  # the port's loss does not depend on it
+                return Parting(
+                    "backward pass", "gradient", None, passed_back_by(reference, true, set())
+                )
         if own is None:
             return None
         user = passed_back_by(port, own, set())

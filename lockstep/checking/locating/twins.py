@@ -77,7 +77,7 @@ class Side:
         """The value that this one is only a copy or another arrangement of, or else itself."""
         own = self.values[place].fingerprint
         for source in self.values[place].inputs:
-            if distance(own, self.values[source].fingerprint) <= REARRANGED:
+            if own.nonzero and distance(own, self.values[source].fingerprint) <= REARRANGED:
                 return self.original(source)
         return place
 

@@ -12,7 +12,7 @@ from lockstep.checking.precision import held_in
 from lockstep.recording.formats import DTYPES, FLOAT32, FLOAT64, Format
 from lockstep.recording.plan import Plan
 from lockstep.recording.values import Recording
-from lockstep.results import Diagnosis, Finding, most_telling
+from lockstep.results import Diagnosis, Divergence, Finding, most_telling
 from lockstep.running.side import Side
 
 FULL_POWER = 1e-5
@@ -85,13 +85,15 @@ def judge_port(
     diagnoses = _explain_with_suite(side, audits, dtype) if own_data else explain(audits)
     from lockstep.checking.logistic.whereabouts import located
 
-    where = finding.first_divergence
-    trial, comparison = next(
-        own for own in audits.items() if judge(own[1]).first_divergence == where
+    # A start of zeros can hide from one case's loss what another's shows at the same step.
+    wrong = {trial: judge(comparison).first_divergence for trial, comparison in audits.items()}
+    step = finding.agree_through_step + 1
+    in_loss = [trial for trial, where in wrong.items() if where == Divergence(step, "loss")]
+    trial = next(iter(in_loss), None) or next(
+        t for t in wrong if wrong[t] == finding.first_divergence
     )
-    return audits, located(
-        finding.with_evidence(diagnoses=diagnoses), side, trial, comparison.format
-    )
+    finding = finding.with_evidence(diagnoses=diagnoses)
+    return audits, located(finding, side, trial, audits[trial].format, bool(in_loss))
 
 
 def sum_up(audits: Audits) -> Finding:

@@ -27,8 +27,10 @@ IN_THE_GRADIENT = {"kink-at-zero", "clipped-probability", "saturated-sigmoid", "
 """With any other, a gradient that differs in its last digits would take the blame."""
 
 
-def located(finding: Finding, side: Side, trial: Trial, format: Format) -> Finding:
-    """`trial` is the one whose step the finding names."""
+def located(
+    finding: Finding, side: Side, trial: Trial, format: Format, is_in_loss: bool
+) -> Finding:
+    """`trial` goes wrong at the step that the finding names."""
     case, step = trial.case, finding.agree_through_step + 1
     if step > len(trial.recording) or IN_NO_PASS.intersection(finding.causes) or not side.alive:
         return finding
@@ -39,7 +41,6 @@ def located(finding: Finding, side: Side, trial: Trial, format: Format) -> Findi
     with np.errstate(all="ignore"):
         port, _ = TracedSide.pair(trace, _true_trace(trial, step))
         search = Search(port, TOLERANCES[format], port.other.values[0].fingerprint.shape[0])
-        is_in_loss = finding.first_divergence and finding.first_divergence.quantity == "loss"
         is_in_gradient = not finding.causes or IN_THE_GRADIENT.intersection(finding.causes)
         parting = search.forward() if is_in_loss else search.backward() if is_in_gradient else None
     if parting:

@@ -40,7 +40,9 @@ class Gradients:
         """
         port, reference = self.inquired.seen
         own, true, row = port.raw, reference.raw, self.inquired.row
-        is_real = has_real_gradient(reference, true) & port.has_gradients
+        is_real = (
+            has_real_gradient(reference, true) & np.isfinite(true.lengths[row]) & port.has_gradients
+        )
         factors = (own.lengths[row] / true.lengths[row])[is_real]
         factor = np.median(known) if (known := factors[np.isfinite(factors)]).size else 1
         apart = true.length(own.gradients[row] / factor - true.gradients[row])

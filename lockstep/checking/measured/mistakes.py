@@ -82,7 +82,12 @@ def _frozen(suspect: Suspect) -> Iterator[Diagnosis]:
     # The first step also holds the rounding of the start, where that was cast.
     cast = OWN_ROUNDING * suspect.comparison.format.unit * lengths.sizes(port.until(1))[0, 1:]
     moved = dict(zip(port.shapes, (moves[0] > cast) | moves[1:].any(axis=0), strict=True))
-    learned = {t.name for t in suspect.reference.plain.tensors if t.kind == "parameter"}
+    tensors = zip(
+        suspect.reference.plain.tensors,
+        np.isfinite(lengths.sizes(port)).all(axis=0)[1:],
+        strict=True,
+    )
+    learned = {t.name for t, is_finite in tensors if t.kind == "parameter" and is_finite}
     if len(port) > 1 and (frozen := [k for k in names if k in learned and not moved[k]]):
         yield against_reference("frozen-parameter", names_of(frozen))
 

@@ -33,9 +33,10 @@ def _stopped(inquired: Inquired) -> Iterator[tuple[str, str]]:
         lengths.moves(run, inquired.start).whole[row:, 1:].any(axis=0)
         for run in (examination.port, examination.base)
     )
+    own |= ~np.isfinite(lengths.sizes(examination.port)[row, 1:])  # which moves by no number
     for side, stops in ("port", true & ~own), ("reference", own & ~true):
         for name in compress(examination.base.shapes, stops):
-            yield name, f"From step {inquired.step} on, the {side} no longer moves {{}}."
+            yield name, f"From step {inquired.step} on, the {side} does not move {{}}."
 
 
 def _moves(inquired: Inquired) -> Iterator[tuple[str, str]]:

@@ -11,7 +11,7 @@ from typing import Any
 import jax
 import numpy as np
 from jax._src import core
-from jax._src.interpreters.batching import BatchTracer
+from jax._src.interpreters.batching import BatchTrace
 
 from lockstep.recording.patching import Call, Depth
 from lockstep.recording.traces import Layer, Operation
@@ -85,7 +85,7 @@ class Tracing:
     def bind(self, original: Call, primitive: Any, /, *inputs: Any, **parameters: Any) -> Any:
         """Under `vmap`, the primitive comes here again with the whole batch."""
         tracer, call = self._tracer, partial(original, primitive, *inputs, **parameters)
-        if not tracer.is_due or any(isinstance(own, BatchTracer) for own in inputs):
+        if not tracer.is_due or isinstance(core.trace_ctx.trace, BatchTrace):
             return call()
         found = stack.operation_here(primitive.name, {}, self._layers)
         with tracer.busy.entered():
@@ -95,7 +95,8 @@ class Tracing:
             bends = primitive.name.startswith(BEND_THE_GRADIENT)
             operation = replace(found[0], bends_gradient=bends)
             nodes = [
-                tracer.known(own) or tracer.from_outside(own, values, operation)
+                tracer.known(own)
+                or tracer.from_outside(own, values, operation, isinstance(own, core.Tracer))
                 for own in inputs
                 if (values := _values_of(own)) is not None
             ]

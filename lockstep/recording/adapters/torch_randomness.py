@@ -37,7 +37,8 @@ DRAWS = {
     functional.gumbel_softmax,
 }
 DRAW_IN_TRAINING = {functional.alpha_dropout, functional.feature_alpha_dropout, functional.rrelu}
-INITIALISERS = {torch.nn.init.uniform_, torch.nn.init.normal_, torch.nn.init.kaiming_uniform_}
+INITIALISERS = {"uniform_", "normal_", "kaiming_uniform_"}
+"""By name, since Transformers puts its own in their place while it builds a model."""
 
 _drawing = Depth()
 _ledgers: list[Ledger] = []
@@ -45,7 +46,8 @@ _ledgers: list[Ledger] = []
 
 
 def draws(function: Any) -> bool:
-    return function in DRAWS or function in DRAW_IN_TRAINING or function in INITIALISERS
+    is_initialiser = getattr(function, "__name__", "") in INITIALISERS
+    return is_initialiser or function in DRAWS or function in DRAW_IN_TRAINING
 
 
 def install(control: Control) -> None:

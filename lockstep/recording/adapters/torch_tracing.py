@@ -46,6 +46,8 @@ def install(tracer: Tracer) -> None:
 
     def apply(kind: Any, *arguments: Any, **named: Any) -> Any:
         call = partial(written.__get__(None, kind), *arguments, **named)
+        if kind.__name__ == "CheckpointFunction":  # it only runs layers, which are traced as ever
+            return call()
         return tracing.traced(kind.__name__, call, arguments, named, bends_gradient=True)
 
     def compile(original: Call, *arguments: Any, **named: Any) -> Any:
@@ -136,9 +138,9 @@ class Tracing(TorchFunctionMode):
 
     def _node_of(self, tensor: Tensor, operation: Operation) -> Node:
         tracer, node = self._tracer, self._tracer.known(tensor)
-        if _is_parameter(tensor) and not (node and node.is_from_outside and node.is_learned):
+        if _is_parameter(tensor) and not (node and node.is_parameter):
             node = tracer.parameter(tensor, lambda: tensor)
-        node = node or tracer.from_outside(tensor, tensor, operation)
+        node = node or tracer.from_outside(tensor, tensor, operation, tensor.requires_grad)
         if tensor.requires_grad and torch.is_grad_enabled() and node not in self._hooks:
             self._hooks[node] = tensor.register_hook(partial(self._note_gradient, node))
             tracer.callback(self._hooks[node].remove)

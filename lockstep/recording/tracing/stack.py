@@ -22,7 +22,7 @@ PASSES_ON = re.compile(r"_|<|.*(wrapper|handler|dispatch|bind|call|traceback|cac
 """A function that only leads to another."""
 MODES = {"training": True, "deterministic": False, "use_running_average": False}
 """The names that layers have for their mode, each with the value that means training."""
-CALLS = "__call__", "_call_impl", "forward"  # a layer may also be running to be made or loaded
+CALLS = "__call__", "_call_impl", "forward", "call"
 MADE_AT = "_lockstep_made_at"  # an attribute, so that a copy of a layer has it too
 MOST_ITEMS = 4  # in a setting such as a stride
 
@@ -66,7 +66,13 @@ def operation_here(
     stack = list(frames())
     if any(UNTRACED.match(module_of(frame)) for frame in stack):
         return None
-    owners = [own if layers.is_layer(own := f.f_locals.get("self")) else None for f in stack]
+    selves = [own if layers.is_layer(own := f.f_locals.get("self")) else None for f in stack]
+    called, made = (
+        {id(own) for f, own in zip(stack, selves, strict=True) if f.f_code.co_name in names}
+        for names in (CALLS, ["__init__"])
+    )
+    # A model that only runs its `fit`, or loads its weights, is at no work of a layer's.
+    owners = [own if id(own) in called | made else None for own in selves]
     pairs = list(zip(stack, owners, strict=True))
     running = list({id(own): own for own in reversed(owners) if own is not None}.values())
     users = next((depth for depth, frame in enumerate(stack) if is_users(frame)), len(stack))
@@ -77,13 +83,12 @@ def operation_here(
         layer = described(running[-1], is_called_directly=len(inside) == 1)
         settings = _mode([frame for frame, own in pairs if own is running[-1]]) | settings
         name = name if layers.has_whole_operations else layer.kind
-    elif not layers.has_whole_operations and (called := _public_function(stack[:users])):
-        name, settings = called.f_code.co_name, plain_settings(_arguments(called))
+    elif not layers.has_whole_operations and (public := _public_function(stack[:users])):
+        name, settings = public.f_code.co_name, plain_settings(_arguments(public))
     line = _line_of(stack[users]) if stack[users:] else None
     module = None
     if running:
-        is_called = any(own is not None and f.f_code.co_name in CALLS for f, own in pairs)
-        module = layers.path_of(running) if is_called else ""
+        module = layers.path_of(running) if id(running[-1]) in called else ""
     site = hash((name, module, *((frame.f_code.co_name, frame.f_lasti) for frame in stack)))
     outside = takewhile(lambda pair: pair[1] is None, reversed(pairs))
     entered_at = [line, *(_line_of(frame) for frame, _ in outside if is_users(frame))][-1]

@@ -4,7 +4,7 @@ import math
 import warnings
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from importlib import import_module
@@ -15,7 +15,8 @@ from lockstep.recording.fingerprints import Fingerprint, fingerprint
 from lockstep.recording.patching import Depth, Patches, when_imported
 from lockstep.recording.samples import Inquiry
 from lockstep.recording.tensors import to_array
-from lockstep.recording.traces import Line, Operation, Trace, Value
+from lockstep.recording.traces import INPUT, Line, Operation, Trace, Value
+from lockstep.recording.tracing.arrays import Arrays
 from lockstep.recording.tracing.stack import users_line
 from lockstep.recording.values import squeezed
 from lockstep_spec import Array
@@ -51,6 +52,10 @@ class Node:
     """A parameter is read at the loss, since its start may be written after its first use."""
     gradient_so_far: Array | float = 0.0
 
+    @property
+    def is_parameter(self) -> bool:
+        return self.is_from_outside and self.operation.name != INPUT
+
     def read(self, tensor: Any) -> None:
         values = to_array(tensor)
         self.fingerprint = fingerprint(values)
@@ -73,6 +78,9 @@ class Tracer(Patches):
         self._was_compiled = False
         self._compiled_call: Line | None = None
         self._nodes: dict[int, tuple[weakref.ref[Any], Node]] = {}
+        self._arrays = Arrays(
+            lambda: current_step() in (1, self._step - 1, self._step), current_step
+        )
         self._numbers = count()
         self._losses: list[Node] = []
         self._asides: list[Node] = []
@@ -83,6 +91,7 @@ class Tracer(Patches):
         with self:
             for adapter, modules in ADAPTERS.items() if self._step else ():
                 self.callback(when_imported(modules, partial(self._install, *adapter)))
+            self.enter_context(self._arrays.watching() if self._step else nullcontext())
             yield
 
     @property
@@ -108,12 +117,15 @@ class Tracer(Patches):
     def take_for(self, tensor: Any, node: Node) -> None:
         self._nodes[id(tensor)] = weakref.ref(tensor), node
 
-    def from_outside(self, tensor: Any, values: Any, first_use: Operation) -> Node:
-        arrival = Operation("input", self._compiled_call or first_use.entered_at)
+    def from_outside(
+        self, tensor: Any, values: Any, first_use: Operation, takes_gradient: bool = False
+    ) -> Node:
+        """One that takes a gradient was made by an operation that the trace has missed."""
+        arrival = Operation(INPUT, self._compiled_call or first_use.entered_at)
         node = self._new(
             arrival, hash((first_use.entered_at, first_use.line, first_use.name)), tensor
         )
-        node.is_from_outside = True
+        node.is_from_outside, node.is_learned = True, takes_gradient
         node.read(values)
         return node
 
@@ -176,6 +188,7 @@ class Tracer(Patches):
             list(map(value_of, nodes)),
             [places[loss] for loss in self._losses],
             [value_of(node) for node in self._asides if node not in places],
+            self._arrays.values,
             self.update,
             self._was_compiled,
         )

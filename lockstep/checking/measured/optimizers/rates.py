@@ -39,7 +39,7 @@ def other_rates(port: Optimizer, reference: Optimizer, names: list[str]) -> Iter
     if (factor := _one_factor(port, reference, wrong)) and factor < 0:
         yield against_reference("gradient-sign", factor=factor)
     elif factor:
-        row = int(np.nanargmax(np.abs(series[0])))
+        row = int(np.argmax(wrong_steps[first:, clearest]))
         rates = both_sides(*(f"has {side[row]:.6g}" for side in series))
         detail = f"{factor:.5g} times the rate{where}: at step {first + row + 1}, {rates}"
         yield against_reference("learning-rate", detail, factor)

@@ -6,6 +6,7 @@ and tensor. What is left over shows whether the rule gives the right direction.
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -73,44 +74,58 @@ class Replay:
     """Their lengths."""
 
 
+class _State(NamedTuple):
+    velocity: Array
+    squares: Array
+    steps: Array
+    kept: Array
+    """The gradient that was not cleared."""
+
+
 def replay(rule: Rule, evidence: Evidence, like: Replay | None = None) -> Replay:
     """With the rates and shrinks that fit best, or with those of another replay."""
     rows = []
-    velocity = squares = kept = np.zeros(evidence.before.shape[1])
-    count = 0
+    state = _State(*np.zeros((4, evidence.before.shape[1])))
     for row, before in enumerate(np.nan_to_num(evidence.before)):
         if row + 1 == rule.reset_at:
-            velocity, squares, count = 0 * velocity, 0 * squares, 0
-        count += 1
-        gradient = clipped(rule, evidence, row, np.nan_to_num(evidence.gradients[row]) + kept)
-        kept = gradient * rule.keeps_gradients
-        gradient = gradient + rule.l2 * before
-        squares = rule.squares_decay * squares + (1 - rule.squares_decay) * gradient**2
+            state = _State(*np.zeros((4, len(before))))._replace(kept=state.kept)
+        gradient = clipped(rule, evidence, row, evidence.gradients[row] + state.kept)
+        is_stepped = np.isfinite(gradient)  # as a GAN's two optimizers take turns
+        direction, carried, after = _step(rule, state, np.nan_to_num(gradient), before)
+        direction, carried = direction * is_stepped, carried * is_stepped
 
-        carried = 0 * velocity
-        if rule.kind == "Adam":
-            velocity = rule.momentum * velocity + (1 - rule.momentum) * gradient
-            direction = _adams_direction(rule, velocity, squares, count)
+        if like:
+            rates, shrinks = like.rates[row], like.shrinks[row]
         else:
-            gradient = gradient / _root(rule, squares) if rule.kind == "RMSprop" else gradient
-            fresh = gradient * (1 - rule.dampening * (count > 1))
-            direction = gradient + rule.momentum * fresh if rule.nesterov else fresh
-            carried = rule.momentum ** (1 + rule.nesterov) * velocity
-            if not rule.has_rate_inside:
-                direction, carried = direction + carried, 0 * velocity
-
-        wanted = -(evidence.updates[row] + carried)
-        numbers = (
-            (like.rates[row], like.shrinks[row])
-            if like
-            else _fitted(evidence, wanted, direction, before)
-        )
-        rate, shrink = (evidence.spread(np.nan_to_num(own)) for own in numbers)
-        if rule.kind != "Adam":
-            velocity = rule.momentum * velocity + fresh * (rate if rule.has_rate_inside else 1)
+            rates, shrinks = _fitted(evidence, -evidence.updates[row] - carried, direction, before)
+        rate, shrink = (evidence.spread(np.nan_to_num(own)) for own in (rates, shrinks))
+        if rule.has_rate_inside and rule.kind != "Adam":
+            old = rule.momentum * state.velocity
+            after = after._replace(velocity=old + rate * (after.velocity - old))
+        state = _State(*np.where(is_stepped, list(after), list(state)))
         update = -(carried + rate * direction + shrink * before)
-        rows.append((*numbers, update, evidence.length(direction)))
+        rows.append((rates, shrinks, update, evidence.length(direction)))
     return Replay(rule, *map(np.array, zip(*rows, strict=True)))
+
+
+def _step(rule: Rule, state: _State, gradient: Array, before: Array) -> tuple[Array, Array, _State]:
+    """The direction, the part of the update that this step's rate is not in, and the next state."""
+    kept, count = gradient * rule.keeps_gradients, state.steps + 1
+    gradient = gradient + rule.l2 * before
+    squares = rule.squares_decay * state.squares + (1 - rule.squares_decay) * gradient**2
+    if rule.kind == "Adam":
+        mean = rule.momentum * state.velocity + (1 - rule.momentum) * gradient
+        direction = _adams_direction(rule, mean, squares, count)
+        return direction, 0 * mean, _State(mean, squares, count, kept)
+
+    gradient = gradient / _root(rule, squares) if rule.kind == "RMSprop" else gradient
+    fresh = gradient * (1 - rule.dampening * (count > 1))
+    direction = gradient + rule.momentum * fresh if rule.nesterov else fresh
+    carried = rule.momentum ** (1 + rule.nesterov) * state.velocity
+    after = _State(rule.momentum * state.velocity + fresh, squares, count, kept)
+    if rule.has_rate_inside:
+        return direction, carried, after
+    return direction + carried, 0 * carried, after
 
 
 def clipped(rule: Rule, evidence: Evidence, row: int, gradient: Array) -> Array:
@@ -125,7 +140,7 @@ def clipped(rule: Rule, evidence: Evidence, row: int, gradient: Array) -> Array:
     return gradient * np.minimum(1, clip.limit / (norm + rule.slack))
 
 
-def _adams_direction(rule: Rule, mean: Array, squares: Array, count: int) -> Array:
+def _adams_direction(rule: Rule, mean: Array, squares: Array, count: Array) -> Array:
     first, second = (1 - rule.corrects_bias * b**count for b in (rule.momentum, rule.squares_decay))
     if rule.epsilon_place == "before the bias correction":
         return mean / first * second**0.5 / _root(rule, squares)

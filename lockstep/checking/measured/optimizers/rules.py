@@ -111,7 +111,9 @@ def _rule_from(kind: Kind, settings: Settings) -> Rule:
         clip = replace(clip, by="global norm of sparse rows")
     return Rule(
         kind,
-        momentum=first("beta_1", "b1", "momentum", otherwise=betas[0]),
+        momentum=first(
+            "beta_1", "b1", "momentum", *["decay"] * (kind == "SGD"), otherwise=betas[0]
+        ),
         squares_decay=first("beta_2", "b2", "alpha", "rho", "decay", otherwise=betas[1]),
         epsilon=first("eps_root") or first("eps", "epsilon"),
         epsilon_place=place,

@@ -21,6 +21,7 @@ from lockstep_spec import Array
 
 LEAST_ELEMENTS = 3  # of a tensor, since two numbers are fitted to each of its steps
 ONLY_ROUNDING = 1e6  # units of round-off on the largest gradient
+FIRST_STEPS = 2  # whose settings suggest rules, since two optimizers may take turns
 CLIP_ROUNDING = 64  # units
 SAME_GRADIENT = 1e-5  # as a share, for one that was only scaled or clipped
 
@@ -85,8 +86,12 @@ class Seen:
     def raw(self) -> Evidence:
         """A recording keeps only what its optimizer was given."""
         samples = self.samples
-        is_seen = np.isfinite(samples.raw).any()
-        return self.evidence(samples.raw, samples.raw_lengths) if is_seen else self.given
+        if not np.isfinite(samples.raw).any():
+            return self.given
+        # A backward pass may leave gradients in tensors whose optimizer does not step.
+        return self.evidence(
+            samples.raw + 0 * samples.given, samples.raw_lengths + 0 * samples.given_lengths
+        )
 
     @property
     def given(self) -> Evidence:
@@ -124,7 +129,7 @@ def _identify(
         return None
 
     known = [own.replay.rule for own in others.found] if others else []
-    seeds = list(rules_from(side.settings[0]))
+    seeds = [rule for groups in side.settings[:FIRST_STEPS] for rule in rules_from(groups)]
     seeds = seeds or [*known, *DEFAULTS]
     if in_loop and in_loop.clip:
         seeds = [replace(seed, clip=in_loop.clip, slack=in_loop.slack) for seed in seeds]
@@ -144,9 +149,8 @@ def _identify(
 
 
 def has_real_gradient(side: Seen, evidence: Evidence) -> Array:
-    lengths = evidence.lengths
-    largest = np.nanmax(lengths, initial=0)
-    is_real = lengths.max(axis=0) > min(ONLY_ROUNDING * side.format.unit, SAME_GRADIENT) * largest
+    longest = np.nan_to_num(evidence.lengths).max(axis=0)
+    is_real = longest > min(ONLY_ROUNDING * side.format.unit, SAME_GRADIENT) * longest.max()
     return side.is_parameter & is_real
 
 
