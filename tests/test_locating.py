@@ -76,7 +76,7 @@ def test_both_places_give_the_settings_that_differ(checked):
         "LayerNormalization",
         {"epsilon": 1e-6},
     )
-    assert "mismatch at step 1, in the forward pass" in str(result)
+    assert ", in the forward pass (judged" in str(result)
     assert "agree up to the input of block1/norm" in str(result)
 
 
