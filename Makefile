@@ -7,7 +7,7 @@ run: .venv/installed  ## Train the example on all three backends
 	$(BIN)/lockstep compare
 
 test: .venv/installed
-	$(BIN)/python -m pytest
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4
 
 lint: .venv/installed
 	$(BIN)/ruff check
