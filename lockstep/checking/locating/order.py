@@ -4,11 +4,23 @@ from itertools import product
 
 import numpy as np
 
+from lockstep.checking.locating.front import Front, shared_inputs
+from lockstep.checking.locating.parting import Parting
 from lockstep.checking.locating.twins import Side
 from lockstep.recording.fingerprints import Fingerprint
 
 
-def is_misordered(side: Side, own: int, other: int, tolerance: float) -> bool:
+def in_the_order(port: Front, own: int, reference: Front, true: int) -> Parting | None:
+    """Two inputs that are both in another order, as an image and its weights, may be right."""
+    shared = shared_inputs(port, own, true)
+    match [pair for pair in shared if _is_misordered(port.side, *pair, port.tolerance)]:
+        case [(one, other)]:
+            places = _first_misordered(port, one, own), _first_misordered(reference, other, true)
+            return Parting("forward pass", "order", *places)
+    return None
+
+
+def _is_misordered(side: Side, own: int, other: int, tolerance: float) -> bool:
     """`other` is its twin."""
     pairs = product(side.wholes(own), side.other.wholes(other))
     twins = [(one, twin) for one, twin in pairs if twin in side.twins(one, tolerance)]
@@ -16,8 +28,9 @@ def is_misordered(side: Side, own: int, other: int, tolerance: float) -> bool:
     return False in found and True not in found
 
 
-def first_misordered(side: Side, place: int, tolerance: float) -> int:
-    """Back from a misordered value, to the operation that made it so."""
+def _first_misordered(front: Front, place: int, user: int) -> int:
+    """Back from a misordered value to the operation that made it so, or to a parameter's user."""
+    side, tolerance = front.side, front.tolerance
 
     def has_no_twin_in_order(own: int) -> bool:
         found = {
@@ -29,7 +42,7 @@ def first_misordered(side: Side, place: int, tolerance: float) -> int:
 
     while earlier := list(filter(has_no_twin_in_order, side.values[place].inputs)):
         place = earlier[0]
-    return place
+    return user if side.values[place].is_learned and not side.is_activation(place) else place
 
 
 def _same_order(side: Side, one: Fingerprint, other: Fingerprint, tolerance: float) -> bool | None:

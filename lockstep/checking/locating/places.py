@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from lockstep.checking.locating.forward import Front
+from lockstep.checking.locating.front import Front
 from lockstep.checking.locating.names import contradict, differing, family, settings_of
 from lockstep.checking.locating.parting import How, Parting
 from lockstep.checking.locating.preparation import prepared_at

@@ -4,7 +4,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from lockstep.checking.locating.backward import find_backward, parameter_with, passed_back_by
-from lockstep.checking.locating.forward import Front, find_forward
+from lockstep.checking.locating.forward import find_forward
+from lockstep.checking.locating.front import Front
 from lockstep.checking.locating.parting import Parting
 from lockstep.checking.locating.places import location_of
 from lockstep.checking.locating.twins import Side

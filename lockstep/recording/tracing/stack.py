@@ -66,13 +66,7 @@ def operation_here(
     stack = list(frames())
     if any(UNTRACED.match(module_of(frame)) for frame in stack):
         return None
-    selves = [own if layers.is_layer(own := f.f_locals.get("self")) else None for f in stack]
-    called, made = (
-        {id(own) for f, own in zip(stack, selves, strict=True) if f.f_code.co_name in names}
-        for names in (CALLS, ["__init__"])
-    )
-    # A model that only runs its `fit`, or loads its weights, is at no work of a layer's.
-    owners = [own if id(own) in called | made else None for own in selves]
+    owners = _layers_at_work(stack, layers, *CALLS, "__init__")
     pairs = list(zip(stack, owners, strict=True))
     running = list({id(own): own for own in reversed(owners) if own is not None}.values())
     users = next((depth for depth, frame in enumerate(stack) if is_users(frame)), len(stack))
@@ -88,11 +82,19 @@ def operation_here(
     line = _line_of(stack[users]) if stack[users:] else None
     module = None
     if running:
-        module = layers.path_of(running) if id(running[-1]) in called else ""
+        is_called = any(own is running[-1] for own in _layers_at_work(stack, layers, *CALLS))
+        module = layers.path_of(running) if is_called else ""
     site = hash((name, module, *((frame.f_code.co_name, frame.f_lasti) for frame in stack)))
     outside = takewhile(lambda pair: pair[1] is None, reversed(pairs))
     entered_at = [line, *(_line_of(frame) for frame, _ in outside if is_users(frame))][-1]
     return Operation(name, line, module, settings, layer, entered_at), site
+
+
+def _layers_at_work(stack: list[FrameType], layers: Layers, *methods: str) -> list[Any]:
+    """Each frame's layer, if that is in one of these methods, and not only in its `fit`."""
+    selves = [own if layers.is_layer(own := f.f_locals.get("self")) else None for f in stack]
+    at_work = {id(own) for f, own in zip(stack, selves, strict=True) if f.f_code.co_name in methods}
+    return [own if id(own) in at_work else None for own in selves]
 
 
 def plain_settings(given: Mapping[str, Any]) -> dict[str, Any]:

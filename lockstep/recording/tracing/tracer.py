@@ -68,10 +68,8 @@ class Tracer(Patches):
 
     def __init__(self, inquiry: Inquiry | None, current_step: Callable[[], int]) -> None:
         super().__init__()
-        self._step, self._current_step = (
-            inquiry.step if inquiry and inquiry.traces else 0,
-            current_step,
-        )
+        self._step = inquiry.step if inquiry and inquiry.traces else 0
+        self._current_step = current_step
         self.busy = Depth()
         """What the tracer itself computes is not traced."""
         self.update: Operation | None = None
