@@ -73,7 +73,7 @@ def test_a_mismatch_shows_the_gradients_and_the_settings(job_recording):
     assert max(tensor.gradient_gap for tensor in others) < 1e-5
     in_rate = lockstep.diff(job_recording, "in_jax.py late-fault")
     assert max(tensor.gradient_gap for tensor in in_rate.tensors) < 1e-5
-    assert "learning_rate=0.0495" in str(in_rate)
+    assert (in_rate.causes, "the port has 0.05, 0.0495" in str(in_rate)) == (["schedule"], True)
 
 
 def test_a_loss_that_alone_differs_is_no_mismatch(job_recording):

@@ -240,7 +240,8 @@ def test_plots_keep_what_matters(checked):
         np.zeros((1, 1)), np.zeros(1), {f"t{i}": np.ones(3) for i in range(10)}
     )
     result = checked(partial(train, last=2), train, problem, lockstep.Recipe())
-    assert "‖t9‖" in [trace["name"] for trace in list(figures(result))[2].data]
+    (paths,) = (own for own in figures(result) if own.caption.startswith("The parameters"))
+    assert "‖t9‖" in [trace["name"] for trace in paths.data]
 
     random = np.random.default_rng(0)
     table = {

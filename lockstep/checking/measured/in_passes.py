@@ -90,10 +90,18 @@ def _other_mode(inquired: Inquired, own: Operation, true: Operation) -> Iterator
         moves = seen.given.length(samples.after[row] - samples.before[row]) > 0
         if modes[side] is None and modes[1 - side] is False and moves[~seen.is_parameter].any():
             modes[side] = True
-    has_a_mode = (HAS_A_MODE.search(o.name) or o.settings.get("dropout_p") for o in (own, true))
-    if set(modes) == {True, False} and any(has_a_mode):
+    if set(modes) != {True, False} or not any(map(_has_a_mode, (own, true))):
+        return
+    # A side that has no such layer at all is in no mode that matters.
+    resting = (inquired.port, inquired.reference)[modes.index(False)].trace
+    operations = (value.operation for value in resting.values) if resting else ()
+    if any(_has_a_mode(o) and settings_of(o).get("training") is False for o in operations):
         said = (f"is in {'training' if mode else 'evaluation'} mode" for mode in reversed(modes))
         yield against_reference("eval-mode", f"at step {inquired.step}, {both_sides(*said)}")
+
+
+def _has_a_mode(operation: Operation) -> bool:
+    return bool(HAS_A_MODE.search(operation.name) or operation.settings.get("dropout_p"))
 
 
 def _mean_of_means(search: Search) -> Iterator[Diagnosis]:
