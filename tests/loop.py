@@ -44,6 +44,9 @@ def in_torch(
     logs_more=0.0,
     rolls=0,
     frozen=None,
+    input_factor=1.0,
+    reduction="mean",
+    detaches=False,
     each_step=lambda optimizer, step: None,
     after_step=lambda tensors, step: None,
 ):
@@ -61,12 +64,13 @@ def in_torch(
 
     def loss_of(x, y, step):
         training = eval_from is None or step + 1 < eval_from
-        h = x @ p["hidden"]
+        h = x @ p["hidden"] * input_factor
         if norm:
             statistics = p["running_mean"], p["running_var"]
             h = functional.batch_norm(h, *statistics, training=training, momentum=momentum)
-        h = functional.dropout((h * p["gain"]).tanh(), dropout)
-        return loss_factor * functional.cross_entropy(h @ p["out"] + p["bias"], y)
+        h = functional.dropout(((h.detach() if detaches else h) * p["gain"]).tanh(), dropout)
+        logits = h @ p["out"] + p["bias"]
+        return loss_factor * functional.cross_entropy(logits, y, reduction=reduction)
 
     for step, rows in enumerate(recipe.batches(len(problem.labels))):
         for group in optimizer.param_groups:

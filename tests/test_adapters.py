@@ -1,6 +1,7 @@
 """One job, written in the ways that each framework allows. Every way is seen step by step."""
 
 import runpy
+from functools import partial
 
 import numpy as np
 import pytest
@@ -79,6 +80,31 @@ def test_a_mismatch_shows_the_gradients_and_the_settings(job_recording):
 def test_a_loss_that_alone_differs_is_no_mismatch(job_recording):
     result = lockstep.diff(job_recording, "in_torch.py accumulates divides-gradients")
     assert (result.verdict, "The loss was not judged" in result.message) == ("match", True)
+
+
+def clips_every_step(loss_factor, gradient_factor):
+    import torch
+
+    model = torch.nn.Linear(4, 3)
+    optimizer = torch.optim.AdamW(model.parameters())
+    for x in 10 * torch.randn(4, 8, 4):
+        optimizer.zero_grad()
+        (loss_factor * model(x).square().mean()).backward()
+        for parameter in model.parameters():
+            parameter.grad *= gradient_factor
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimizer.step()
+
+
+def test_clipping_hides_no_wrong_loss():
+    reference = partial(clips_every_step, 1, 1)
+    wrong = lockstep.diff(reference, partial(clips_every_step, 0.8, 1))
+    assert (wrong.verdict, wrong.fault_in, wrong.causes) == (
+        "mismatch",
+        "forward pass",
+        ["loss-scale"],
+    )
+    assert lockstep.diff(reference, partial(clips_every_step, 0.8, 1.25)).verdict == "match"
 
 
 def test_a_moving_average_is_judged_and_one_on_a_single_side_is_named(job_recording):

@@ -125,6 +125,8 @@ def test_fault(fault, options, step, causes):
         step,
         causes,
     )
+    if causes:  # each cause's fix is to leave its fault out
+        assert check("spelling", **options).verdict == "match"
 
 
 def test_a_mismatch_says_where_the_fault_is():

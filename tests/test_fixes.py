@@ -138,6 +138,26 @@ def test_two_faults_are_both_named(checked, faults, causes):
     assert set(result.causes) == causes, str(result)
 
 
+@pytest.mark.parametrize(
+    ("faults", "causes"),
+    [
+        ({"input_factor": 0.5}, set()),
+        ({"input_factor": 0.5, "momentum": 0.9}, {"norm-momentum"}),
+        ({"input_factor": 0.5, "reduction": "sum"}, {"sum-not-mean"}),
+    ],
+)
+def test_a_fault_in_the_forward_pass_neither_hides_a_cause_nor_mimics_one(checked, faults, causes):
+    """Half the input moves a running mean half as far, just as another momentum would."""
+    result = checked(partial(in_torch, **faults), in_torch, *set_up())
+    assert (result.fault_in, set(result.causes)) == ("forward pass", causes), str(result)
+
+
+def test_a_wrong_gradient_does_not_hide_a_later_fault(checked):
+    port = partial(in_torch, detaches=True, eval_from=5)
+    result = checked(port, in_torch, *set_up())
+    assert (result.fault_in, "eval-mode" in result.causes) == ("backward pass", True), str(result)
+
+
 def test_the_recipes_optimizer_is_not_taken_for_the_loops(checked):
     problem, recipe = set_up()
     assert recipe.optimizer == "sgd"

@@ -124,6 +124,21 @@ def test_a_fault_below_float32s_rounding_is_caught(checked, right, wrong):
     assert (outcomes(result)[:2], result.first_divergence.step) == (("mismatch", "failed"), 1)
 
 
+def test_another_epsilon_is_caught_where_the_input_does_not_shrink_with_the_parameters(checked):
+    def normalised(hidden, epsilon):
+        import torch
+
+        offsets = 2.0 * (torch.arange(WIDTH) % 3)
+        return torch.nn.functional.layer_norm(hidden + offsets, [WIDTH], eps=epsilon)
+
+    reference, port = (
+        partial(in_torch, layer=partial(normalised, epsilon=e)) for e in (1e-6, 2e-6)
+    )
+    result = checked(port, reference, *set_up(rate=1e-4))
+    assert (outcomes(result)[:2], result.first_divergence.step) == (("mismatch", "failed"), 1)
+    assert "an epsilon of 2e-06, for the reference's 1e-06" in result.message
+
+
 def positions_from_torch(hidden):
     import torch
 

@@ -18,6 +18,7 @@ ENTANGLED = (
     {"eval-mode", "dropout-rate", "norm-momentum", "norm-variance"},
     {"loss-logging", "sum-not-mean", "mean-of-means", "broadcast"},
     {"nesterov", "momentum-average", "momentum-rate"},
+    {"adam-epsilon", "adam-bias-correction"},  # a stock optimizer replaces the edited one
 )
 
 

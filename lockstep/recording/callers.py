@@ -83,7 +83,11 @@ def is_users(frame: FrameType) -> bool:
 def frames() -> Iterator[FrameType]:
     frame = inspect.currentframe()
     while frame := frame and frame.f_back:
-        if not OURS.match(module_of(frame)):
+        is_a_dataclass = (frame.f_code.co_filename, frame.f_code.co_name) == (
+            "<string>",
+            "__init__",
+        )
+        if not (OURS.match(module_of(frame)) or is_a_dataclass):
             yield frame
 
 

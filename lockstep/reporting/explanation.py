@@ -13,7 +13,8 @@ from lockstep.results import Place, Result, listing
 WARNINGS_SHOWN = 2  # the first are usually the telling ones, and JSON has all
 WARNING_LENGTH = 300  # PyTorch's about broadcasting fits
 
-UNTELLING = re.compile("^ema_|^initial_lr|foreach|fused")  # options that change no update
+UNTELLING = re.compile("^ema_|^initial_lr|foreach|fused|^clipped_in_loop")
+"""Options that change no update, and what is no option of the optimizer's."""
 
 STAGES = {
     "forward pass": "In the forward pass: the loss differs at equal parameters.",
@@ -81,11 +82,11 @@ def _optimizers(result: Result) -> list[tuple[str, str]]:
     own, other = (
         {(k, str(v)) for group in groups for k, v in group.items()} for groups in sides.values()
     )
-    if not (keys := {key for key, _ in own ^ other}):
+    if not (keys := {key for key, _ in own ^ other if not UNTELLING.search(key)}):
         return []
 
     def described(group: dict[str, Any]) -> str:
-        telling = (k for k in group if k in keys and k != "optimizer" and not UNTELLING.search(k))
+        telling = (k for k in group if k in keys and k != "optimizer")
         shown = {k: group[k] for k in telling if group[k] is not False}
         return f"{group['optimizer']}({', '.join(_written(shown))})"
 

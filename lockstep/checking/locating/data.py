@@ -12,16 +12,19 @@ def in_the_inputs(port: Front, own: int, reference: Front, true: int) -> Parting
     """One side's operation takes data or a mask, of which the other side has another version."""
     taken = [f.data(f.side.inputs_of_call(place)) for f, place in ((port, own), (reference, true))]
     parted = [front.data(front.parted) for front in (port, reference)]
+    # The first layer's input counts at any size, unless micro-batches have their own padding. It
+    # also counts if the other side has those values elsewhere, as its labels.
+    is_first = len(port.results) == len(reference.results) and _is_first(port, own)
+    inputs = list(product(*taken)) if is_first and len(taken[0]) == len(taken[1]) == 1 else []
     pairs = chain(
         ((a, b) for a, b in product(*taken) if a in port.parted or b in reference.parted),
         product(port.parted.intersection(taken[0]), parted[1]),
         product(parted[0], reference.parted.intersection(taken[1])),
+        inputs,
     )
-    # The first layer's input counts at any size, unless micro-batches have their own padding.
-    is_input = len(port.results) == len(reference.results) and _is_first(port, own)
     for one, other in pairs:
         is_alike = bool(_kinds(port.side, one) & _kinds(reference.side, other))
-        are_versions = is_alike or (is_input and taken == [[one], [other]])
+        are_versions = is_alike or (one, other) in inputs
         if are_versions and other not in port.side.twins_of(one, port.tolerance):
             origins = _origin(port, one), _origin(reference, other)
             return Parting("forward pass", "input", *origins, inputs=(one, other))

@@ -17,7 +17,7 @@ def find_forward(port: Front, reference: Front, rows: int) -> Parting | None:
     if not (port.sources or reference.sources) or port.has_a_hole or reference.has_a_hole:
         return None
     own, true = _matching_sources(port, reference)
-    found = in_the_inputs(port, own, reference, true) or in_the_order(port, own, reference, true)
+    found = in_the_order(port, own, reference, true) or in_the_inputs(port, own, reference, true)
     if found is None:
         return _in_the_operation(port, own, reference, true)
     places = zip((port.side, reference.side), (found.port, found.reference), strict=True)
@@ -41,10 +41,31 @@ def _in_the_operation(port: Front, own: int, reference: Front, true: int) -> Par
     reference_skips = _comes_next(port.side, own, _kind(reference.side, true))
     if shared and port_skips != reference_skips:
         last, true_last = max(shared)
+        if port_skips and _is_written_beside(port.side, own, port.side.original(last)):
+            return Parting("forward pass", "port skips", own, true)
         if port_skips:
             return Parting("forward pass", "port lacks", port.side.original(last), true)
         return Parting("forward pass", "reference lacks", own, reference.side.original(true_last))
+    own = _past_padding(port.side, own, family(reference.side.values[true].operation))
     return Parting("forward pass", "operation", own, true)
+
+
+def _is_written_beside(side: Side, place: int, earlier: int) -> bool:
+    """Whether this is a function that the user calls in the block where that value was made.
+
+    What is missing between the two would then be written within this call, as in `relu(y + x)`.
+    """
+    own, before = side.values[place].operation, side.values[earlier].operation
+    return not own.layer and bool(own.module) and (before.module or "").startswith(own.module or "")
+
+
+def _past_padding(side: Side, place: int, others_kind: str) -> int:
+    """Padding is not to blame if what follows it is another operation than the other side's."""
+    while _kind(side, place) != others_kind and "pad" in family(side.values[place].operation):
+        if not side.users[place] or "pad" in others_kind:
+            break
+        place = side.users[place][0]
+    return place
 
 
 def _kind(side: Side, place: int) -> str:

@@ -27,9 +27,9 @@ class Front:
         side, counted = self.side, self.side.with_ancestors(self.results)
         twinned = {place for place in counted if side.gap(place) <= self.tolerance}
         telling = {place for place in twinned if side.has_telling_twin(place, self.tolerance)}
-        cleared = side.with_ancestors(p for p in telling if side.values[p].is_learned)
+        cleared = self._vouched_for({p for p in telling if side.values[p].is_learned}, twinned)
         # Any twin clears the data that it was made of, since labels and masks are whole numbers.
-        data = side.with_ancestors(p for p in twinned if not side.values[p].is_learned)
+        data = self._vouched_for({p for p in twinned if not side.values[p].is_learned}, twinned)
         return counted - twinned - cleared - data
 
     @cached_property
@@ -51,6 +51,15 @@ class Front:
         return sorted(
             p for p in places if not values[p].is_learned and values[p].fingerprint.size > 1
         )
+
+    def _vouched_for(self, right: set[int], twinned: set[int]) -> set[int]:
+        """With their ancestors. But a sequence's first step does not vouch for the whole of it."""
+        side, found = self.side, set(right)
+        for place in reversed(range(len(side.values))):
+            users, pieces = found.intersection(side.users[place]), side.pieces(place)
+            if users - pieces or (users and not pieces - found - twinned):
+                found.add(place)
+        return found
 
 
 def shared_inputs(port: Front, own: int, true: int) -> Iterator[tuple[int, int]]:

@@ -8,6 +8,7 @@ from lockstep.recording.traces import Operation
 FAMILIES = {
     **dict.fromkeys(["dense", "densegeneral", "einsumdense", "addmm"], "linear"),
     "convgeneraldilated": "conv",
+    "averagepool": "avgpool",
     **dict.fromkeys(["radd", "iadd", "addv"], "add"),
     **dict.fromkeys(["rmul", "imul", "multiply"], "mul"),
 }
@@ -25,6 +26,12 @@ def family(operation: Operation) -> str:
 
 def settings_of(operation: Operation) -> dict[str, Any]:
     return (operation.layer.settings if operation.layer else {}) | operation.settings
+
+
+def epsilon_of(operation: Operation) -> float | None:
+    settings = settings_of(operation)
+    epsilon = settings.get("eps", settings.get("epsilon"))
+    return epsilon if isinstance(epsilon, float) else None
 
 
 def differing(own: dict[str, Any], other: dict[str, Any], are_alike: bool) -> dict[str, Any]:

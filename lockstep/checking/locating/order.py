@@ -1,6 +1,9 @@
 """Equal values in another order, as a wrong transpose, reshape or flatten leaves them."""
 
+from collections.abc import Iterable
 from itertools import product
+from operator import itemgetter
+from typing import Literal
 
 import numpy as np
 
@@ -9,23 +12,73 @@ from lockstep.checking.locating.parting import Parting
 from lockstep.checking.locating.twins import Side
 from lockstep.recording.fingerprints import Fingerprint
 
+IMAGE_AXES = 4  # of a batch
+
+Twins = Iterable[tuple[Fingerprint, Fingerprint]]
+Role = Literal["data", "parameter", "activation"]
+
 
 def in_the_order(port: Front, own: int, reference: Front, true: int) -> Parting | None:
     """Two inputs that are both in another order, as an image and its weights, may be right."""
-    shared = shared_inputs(port, own, true)
-    match [pair for pair in shared if _is_misordered(port.side, *pair, port.tolerance)]:
-        case [(one, other)]:
+    side, shared = port.side, list(shared_inputs(port, own, true))
+    given = [(_as_given(side, a, own), _as_given(side.other, b, true)) for a, b in shared]
+    for pairs in shared, given:
+        if (
+            len(wrong := [pair for pair in pairs if _is_misordered(side, *pair, port.tolerance)])
+            == 1
+        ):
+            one, other = wrong[0]
             places = _first_misordered(port, one, own), _first_misordered(reference, other, true)
             return Parting("forward pass", "order", *places)
+    for one, other in shared:
+        if _is_cut_elsewhere(side, one, other, port.tolerance):
+            return Parting(
+                "forward pass", "order", _packing(side, one), _packing(side.other, other)
+            )
     return None
+
+
+def are_misordered(side: Side, twins: Twins, tolerance: float, role: Role) -> bool:
+    """Whether some of these pairs are in another order, and none is in the same."""
+    found = {_same_order(side, one, other, tolerance, role) for one, other in twins}
+    return False in found and True not in found
+
+
+def _as_given(side: Side, place: int, user: int) -> int:
+    """A library's layer may reshape its input before it uses it."""
+    value = side.values[place]
+    if side.only_rearranges(place) and value.operation.is_same_call(side.values[user].operation):
+        return _as_given(side, value.inputs[0], user)
+    return place
 
 
 def _is_misordered(side: Side, own: int, other: int, tolerance: float) -> bool:
     """`other` is its twin."""
     pairs = product(side.wholes(own), side.other.wholes(other))
-    twins = [(one, twin) for one, twin in pairs if twin in side.twins(one, tolerance)]
-    found = {_same_order(side, a.fingerprint, b.fingerprint, tolerance) for a, b in twins}
-    return False in found and True not in found
+    twins = ((a.fingerprint, b.fingerprint) for a, b in pairs if b in side.twins(a, tolerance))
+    return are_misordered(side, twins, tolerance, _role(side, own))
+
+
+def _is_cut_elsewhere(side: Side, own: int, other: int, tolerance: float) -> bool:
+    """Whether both are pieces of equal tensors, and as large, but hold other parts of them."""
+    sizes = {side.values[own].fingerprint.size, side.other.values[other].fingerprint.size}
+    cut = _cut_from(side, own), _cut_from(side.other, other)
+    if cut[0] is None or cut[1] is None or len(sizes) > 1:
+        return False
+    return cut[1] in side.twins_of(cut[0], tolerance) and not side.twins(side.alone[own], tolerance)
+
+
+def _cut_from(side: Side, place: int) -> int | None:
+    piece = side.original(place)
+    return next((own for own in side.values[piece].inputs if piece in side.pieces(own)), None)
+
+
+def _packing(side: Side, piece: int) -> int:
+    """The first of the operations that arrange a tensor and cut this piece from it."""
+    place = side.original(piece)
+    while side.values[place].inputs and side.only_rearranges(side.values[place].inputs[0]):
+        place = side.values[place].inputs[0]
+    return place
 
 
 def _first_misordered(front: Front, place: int, user: int) -> int:
@@ -33,19 +86,24 @@ def _first_misordered(front: Front, place: int, user: int) -> int:
     side, tolerance = front.side, front.tolerance
 
     def has_no_twin_in_order(own: int) -> bool:
-        found = {
-            _same_order(side, whole.fingerprint, twin.fingerprint, tolerance)
-            for whole in side.wholes(own)
-            for twin in side.twins(whole, tolerance)
-        }
-        return False in found and True not in found
+        wholes = side.wholes(own)
+        twins = ((a.fingerprint, b.fingerprint) for a in wholes for b in side.twins(a, tolerance))
+        return are_misordered(side, twins, tolerance, _role(side, own))
 
     while earlier := list(filter(has_no_twin_in_order, side.values[place].inputs)):
         place = earlier[0]
     return user if side.values[place].is_learned and not side.is_activation(place) else place
 
 
-def _same_order(side: Side, one: Fingerprint, other: Fingerprint, tolerance: float) -> bool | None:
+def _role(side: Side, place: int) -> Role:
+    if not side.values[place].is_learned:
+        return "data"
+    return "activation" if side.is_activation(side.original(place)) else "parameter"
+
+
+def _same_order(
+    side: Side, one: Fingerprint, other: Fingerprint, tolerance: float, role: Role
+) -> bool | None:
     """None if their shapes are too unlike to tell. Another framework may swap their axes."""
     own, true = ([a for a in zip(f.shape, f.order, strict=True) if a[0] > 1] for f in (one, other))
     if sorted(length for length, _ in own) != sorted(length for length, _ in true):
@@ -55,6 +113,16 @@ def _same_order(side: Side, one: Fingerprint, other: Fingerprint, tolerance: flo
         apart = abs(axis[1] - twin[1])
         return axis[0] == twin[0] and (np.isnan(apart) or apart <= tolerance * one.sums[0, 0])
 
-    if one.shape == other.shape and side.trace.framework == side.other.trace.framework:
+    # Layouts differ in where the channels or the heads are, which is the second or the third axis.
+    shows_layout = (
+        role != "parameter" and len(one.shape) >= IMAGE_AXES and one.shape[1] != one.shape[2]
+    )
+    if one.shape == other.shape and (
+        shows_layout or side.trace.framework == side.other.trace.framework
+    ):
         return all(map(is_same, own, true))
+    if (
+        role == "data" and len(one.shape) >= IMAGE_AXES
+    ):  # in every layout, height comes before width
+        return all(map(is_same, *(sorted(axes, key=itemgetter(0)) for axes in (own, true))))
     return all(any(is_same(axis, twin) for twin in true) for axis in own)

@@ -5,7 +5,9 @@ from typing import Literal
 
 from lockstep.results import FaultIn
 
-How = Literal["operation", "order", "input", "port lacks", "reference lacks", "gradient"]
+How = Literal[
+    "operation", "order", "input", "port lacks", "port skips", "reference lacks", "gradient"
+]
 
 
 @dataclass(frozen=True)
@@ -14,6 +16,7 @@ class Parting:
     how: How
     port: int | None
     reference: int | None
-    """For a side that lacks an operation, its last value that agrees."""
+    """For a side that lacks an operation, its last value that agrees. Where it skips one,
+    its next value."""
     inputs: tuple[int, int] | None = None
     """Where data differs: the port's and the reference's, as their models take them."""

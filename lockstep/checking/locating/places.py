@@ -9,9 +9,9 @@ from typing import Any
 from lockstep.checking.locating.front import Front
 from lockstep.checking.locating.names import contradict, differing, family, settings_of
 from lockstep.checking.locating.parting import How, Parting
-from lockstep.checking.locating.preparation import prepared_at
+from lockstep.checking.locating.preparation import prepared_at, reordered_at
 from lockstep.checking.locating.twins import Side
-from lockstep.recording.traces import Line, Operation
+from lockstep.recording.traces import INPUT, Line, Operation
 from lockstep.results import LayerGap, Location, Place
 
 LINES_AROUND = 3  # on the page
@@ -22,6 +22,8 @@ WORDS: dict[How, str] = {
     "or flatten is wrong.",
     "input": "The sides differ from {} on, before any parameter has a part in it.",
     "port lacks": "The sides agree up to {}. The port then lacks an operation of the reference's.",
+    "port skips": "The sides agree up to the input of {}, but the reference has an operation "
+    "before it that the port lacks.",
     "reference lacks": "The sides agree up to the input of {}, which the reference does not have.",
     "gradient": "The forward passes agree. Going back, the gradients agree as far as {}, and "
     "differ behind it.",
@@ -35,33 +37,37 @@ OTHER_ROWS = "The sides have equal data at {}, but in another order."
 def location_of(parting: Parting, front: Front) -> Location:
     """`front` is the port's."""
     port = front.side
-    own, true = (
-        _operation(port, parting.port, parting),
-        _operation(port.other, parting.reference, parting),
-    )
+    own = _operation(port, parting.port, parting)
+    true = _operation(port.other, parting.reference, parting)
     shown = own or true
     assert shown
-    words = (
-        OTHER_ROWS if (parting.fault_in, parting.how) == ("data", "order") else WORDS[parting.how]
-    )
-    if parting.port is not None and own is port.values[parting.port].operation:
-        words = words if port.values[parting.port].inputs or parting.how != "input" else OTHER_INPUT
     compares = parting.how in ("operation", "order")
     return Location(
         place_of(own, true if compares else None, _blames_layer(own, true, compares)),
         place_of(true, own if compares else None, _blames_layer(true, own, compares)),
-        words.format(_title(shown)),
+        _words(parting, shown).format(_title(shown)),
         list(_layers_in_order(front, parting.port)),
     )
+
+
+def _words(parting: Parting, shown: Operation) -> str:
+    if parting.how == "order" and parting.fault_in == "data":
+        return OTHER_ROWS
+    if parting.how == "input" and shown.name == INPUT:
+        return OTHER_INPUT
+    return WORDS[parting.how]
 
 
 def _operation(side: Side, place: int | None, parting: Parting) -> Operation | None:
     """Data that comes from NumPy is followed back into it."""
     if place is None:
         return None
-    value = side.values[place]
-    is_from_numpy = parting.fault_in == "data" and parting.how == "input" and not value.inputs
-    return (is_from_numpy and prepared_at(side, value.fingerprint)) or value.operation
+    value, in_numpy = side.values[place], None
+    if parting.fault_in == "data" and parting.how == "order":
+        in_numpy = reordered_at(side, value.fingerprint)
+    elif parting.fault_in == "data" and not value.inputs:
+        in_numpy = prepared_at(side, value.fingerprint)
+    return in_numpy or value.operation
 
 
 def in_the_update(
@@ -131,7 +137,7 @@ def _title(operation: Operation) -> str:
 
 def _layers_in_order(front: Front, blamed: int | None) -> Iterator[LayerGap]:
     """The last value of each. One that is only a step on the way to a twin is left out."""
-    side: Side = front.side
+    side = front.side
     last: dict[str, int] = {}
     for place in filter(side.is_activation, range(len(side.values))):
         is_shown = place in front.parted or side.gap(place) <= front.tolerance

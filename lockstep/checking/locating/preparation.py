@@ -2,6 +2,7 @@
 
 import math
 
+from lockstep.checking.locating.order import are_misordered
 from lockstep.checking.locating.twins import Side
 from lockstep.recording.fingerprints import Fingerprint, distance
 from lockstep.recording.traces import Operation, Value
@@ -11,11 +12,19 @@ SAME_ARRAY = 1e-6  # NumPy is not widened, so its arrays may be rounded to float
 
 def prepared_at(side: Side, data: Fingerprint) -> Operation | None:
     """The first array with rows like the data's, of which the other side has another version."""
-    others = [*side.other.trace.arrays, *(v for v in side.other.values if not v.is_learned)]
-    alone = [v for v in others if _is_like(v, data) and not _has_twin(v, side)]
+    alone = (v for v in _data_of(side.other) if _is_like(v, data) and not _twins(v, side))
+    sizes = {data.size, *(value.fingerprint.size for value in alone)}
     for array in (own for own in side.trace.arrays if _is_like(own, data)):
-        has_a_version = any(own.fingerprint.size == array.fingerprint.size for own in alone)
-        if has_a_version and not _has_twin(array, side.other):
+        if array.fingerprint.size in sizes and not _twins(array, side.other):
+            return array.operation
+    return None
+
+
+def reordered_at(side: Side, data: Fingerprint) -> Operation | None:
+    """The first array with rows like the data's, that the other side has in another order."""
+    for array in (own for own in side.trace.arrays if _is_like(own, data)):
+        twins = ((array.fingerprint, twin) for twin in _twins(array, side.other))
+        if are_misordered(side, twins, SAME_ARRAY, "data"):
             return array.operation
     return None
 
@@ -26,6 +35,10 @@ def _is_like(value: Value, data: Fingerprint) -> bool:
     return len(set(rows)) == 1 and own.is_whole == data.is_whole
 
 
-def _has_twin(value: Value, side: Side) -> bool:
-    candidates = *side.trace.arrays, *side.values
-    return any(distance(value.fingerprint, own.fingerprint) <= SAME_ARRAY for own in candidates)
+def _data_of(side: Side) -> list[Value]:
+    return [*side.trace.arrays, *(value for value in side.values if not value.is_learned)]
+
+
+def _twins(value: Value, side: Side) -> list[Fingerprint]:
+    others = (own.fingerprint for own in _data_of(side))
+    return [own for own in others if distance(value.fingerprint, own) <= SAME_ARRAY]

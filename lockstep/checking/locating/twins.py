@@ -84,6 +84,21 @@ class Side:
     def only_rearranges(self, place: int) -> bool:
         return self.original(place) != place
 
+    def pieces(self, place: int) -> set[int]:
+        """The values that this one is cut into, such as a sequence's steps. Empty if it is not."""
+        whole, by_name = self.values[place].fingerprint, defaultdict(list)
+        for user in self.users[place]:
+            if self.values[user].fingerprint.size < whole.size:
+                by_name[self.values[user].operation.name].append(user)
+        for users in by_name.values():
+            if distance(whole, joined([self.values[u].fingerprint for u in users])) <= REARRANGED:
+                return set(users)
+        return set()
+
+    def ends_its_call(self, place: int) -> bool:
+        operation = self.values[place].operation
+        return not all(self.values[u].operation.is_same_call(operation) for u in self.users[place])
+
     def inputs_of_call(self, place: int) -> set[int]:
         """What this value's call was given, as far as the value depends on it."""
         operation, inside, found = self.values[place].operation, [place], set[int]()

@@ -1,16 +1,26 @@
 """Telling another epsilon in the forward pass from a constant that was rounded to float32.
 
 Beside activations near 1, both move a widened loss by about 1e-7. But with every parameter far
-smaller, rounding is the same share of a result, and an epsilon is a large part of it.
+smaller, rounding is the same share of a result, and an epsilon is a large part of it. Where a
+layer's input does not shrink with the parameters, a trace of the step still shows its setting.
 """
 
+import math
+from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
+from lockstep.checking.locating.names import epsilon_of
+from lockstep.checking.locating.search import TOLERANCES
+from lockstep.checking.locating.twins import Side
 from lockstep.checking.measured import lengths
 from lockstep.checking.measured.examination import Examination
+from lockstep.checking.measured.side_by_side import run_again
+from lockstep.recording.formats import FLOAT64
 from lockstep.recording.plan import Plan
+from lockstep.recording.samples import Inquiry
 from lockstep.recording.steering import Nudge, Steering
 from lockstep.recording.values import Recording
 from lockstep.results import Divergence, Finding, Mismatch
@@ -24,45 +34,71 @@ SHRINK = 64
 FAR_APART = 1e-3
 """For gradients or updates at the smaller parameters. No rounded constant does this much."""
 GROWTH = 1000  # of a gap. An epsilon beside a variance grows by SHRINK², or four times this.
+SAME_LAYER = 1e-3  # between the outputs of one layer, under two epsilons
+SAME_EPSILON = 1e-6  # as a share, since one may have been rounded to float32
 
 
-def in_view_of_epsilons(examination: Examination, port: Subject) -> Examination:
+def in_view_of_epsilons(examination: Examination, port: Subject, pins_path: Path) -> Examination:
     """A mismatch, if the losses of a step that has passed differ slightly, and not by rounding."""
-    reference, comparison = examination.reference, examination.comparison
-    subjects = reference.subject, port
-    can_run = reference.nudged and not any(isinstance(own, Stored) for own in subjects)
-    finding = examination.finding
-    if not (
-        finding.verdict in ("match", "mismatch")
-        and can_run
-        and comparison
-        and comparison.judges_loss
-    ):
+    comparison, finding = examination.comparison, examination.finding
+    can_run = not any(isinstance(own, Stored) for own in (examination.reference.subject, port))
+    is_decided = finding.verdict in ("match", "mismatch")
+    if not (is_decided and can_run and comparison and comparison.judges_loss):
         return examination
     with np.errstate(all="ignore"):
         gaps = comparison.step.distance[:, 0] / np.abs(comparison.expected[: len(comparison), 0])
     if not (gaps[: finding.agree_through_step] > LEAST_GAP).any():
         return examination
 
-    steering = Steering(None, Nudge(0.0, 0, 0, shrinks_by=SHRINK), reference.nudged)
-    true, own = (side.record(Plan(1, steering=steering, updates=True)) for side in subjects)
-    if not (len(true) and len(own) and _took_the_same_start(true, own, reference.start)):
+    row = int(np.argmax(gaps > LEAST_GAP))
+    proof = _when_shrunk(examination, port) or _when_traced(examination, port, pins_path, row + 1)
+    if not proof:
         return examination
+    message = f"The losses differ by only {gaps[row]:.1e} of their size, but that is no rounding: "
+    evidence = Mismatch(Divergence(row + 1, "loss"), fault_in="forward pass")
+    return replace(examination, finding=Finding(evidence, message + proof, row))
+
+
+def _when_shrunk(examination: Examination, port: Subject) -> str:
+    reference = examination.reference
+    if not reference.nudged:
+        return ""
+    steering = Steering(None, Nudge(0.0, 0, 0, shrinks_by=SHRINK), reference.nudged)
+    plan = Plan(1, steering=steering, updates=True)
+    true, own = reference.subject.record(plan), port.record(plan)
+    if not (len(true) and len(own) and _took_the_same_start(true, own, reference.start)):
+        return ""
     usual, shrunk = (
         _apart(*runs, reference.start)
         for runs in ((examination.base, examination.port), (true, own))
     )
-    has_grown = (shrunk > FAR_APART) & (shrunk > GROWTH * usual)
-    if not has_grown.any():
-        return examination
-    row = int(np.argmax(gaps > LEAST_GAP))
-    message = (
-        f"The losses differ by only {gaps[row]:.1e} of their size, but that is no rounding: with "
-        f"every parameter {SHRINK} times smaller, the gradients differ by "
+    if not (has_grown := (shrunk > FAR_APART) & (shrunk > GROWTH * usual)).any():
+        return ""
+    return (
+        f"with every parameter {SHRINK} times smaller, the gradients differ by "
         f"{shrunk[has_grown].max():.1%}. Another epsilon does that, as in a normalisation."
     )
-    evidence = Mismatch(Divergence(row + 1, "loss"), fault_in="forward pass")
-    return replace(examination, finding=Finding(evidence, message, row))
+
+
+def _when_traced(examination: Examination, port: Subject, pins_path: Path, step: int) -> str:
+    own, true = run_again(port, examination.reference, pins_path, step, Inquiry(step, []))
+    if not (own.trace and true.trace):
+        return ""
+    side = Side.pair(own.trace, true.trace)[0]
+    references = dict(_normalised(side.other))
+    for place, epsilon in _normalised(side):
+        others = [references[twin] for twin in side.twins_of(place, SAME_LAYER) & references.keys()]
+        is_shared = any(math.isclose(epsilon, other, rel_tol=SAME_EPSILON) for other in others)
+        if others and not is_shared and side.gap(place) > TOLERANCES[FLOAT64]:
+            return f"a layer has an epsilon of {epsilon:g}, for the reference's {others[0]:g}."
+    return ""
+
+
+def _normalised(side: Side) -> Iterator[tuple[int, float]]:
+    """The outputs of the calls that take an epsilon, each with that."""
+    for place, value in enumerate(side.values):
+        if (epsilon := epsilon_of(value.operation)) is not None and side.ends_its_call(place):
+            yield place, epsilon
 
 
 def _took_the_same_start(true: Recording, own: Recording, start: dict[str, Array]) -> bool:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from lockstep.checking.comparison import Comparison
 from lockstep.checking.judge import judge
 from lockstep.checking.measured import lengths
+from lockstep.checking.measured.clipped_loss import hidden_by_clipping
 from lockstep.checking.measured.floor import floor_of
 from lockstep.checking.measured.reference import Reference
 from lockstep.checking.measured.side_by_side import SideBySide
@@ -42,9 +43,9 @@ def examined(
     comparison = amend(compared(opening), plain) if is_worth_it else None
     if comparison is None or not (comparison.shares[:, 1:] > 1).any():
         comparison = amend(compared(runs), plain)
-    return Examination(
-        runs.reference, runs.port, comparison, judge(comparison), runs.base, runs.pinned
-    )
+    finding = judge(comparison)
+    finding = hidden_by_clipping(comparison, runs.base, finding) or finding
+    return Examination(runs.reference, runs.port, comparison, finding, runs.base, runs.pinned)
 
 
 def _looks_wrong(runs: SideBySide) -> bool:

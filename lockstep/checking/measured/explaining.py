@@ -56,10 +56,13 @@ def _in_view_of(inquired: Inquired, gated: Gated, port: Subject, pins_path: Path
 
     finding = finding.with_evidence(diagnoses=causes_of(gated, port, where))
     if not IN_NO_OPERATION.intersection(finding.causes) and (placed := where.in_a_pass()):
-        return finding.with_evidence(fault_in=placed[0], location=placed[1])
-    if where.loss_is_wrong:
-        return _without_a_place(finding)
-    finding = _after_the_forward_pass(finding, where)
+        finding = finding.with_evidence(fault_in=placed[0], location=placed[1])
+    elif where.loss_is_wrong:
+        finding = _without_a_place(finding)
+    else:
+        finding = _after_the_forward_pass(finding, where)
+    if where.loss_is_wrong or where.layers_may_differ:
+        return finding
     later = _in_a_later_pass(inquired, port, pins_path)
     return finding.with_evidence(diagnoses=[*finding.diagnoses, *later])
 
@@ -82,7 +85,7 @@ def _after_the_forward_pass(finding: Finding, where: Whereabouts) -> Finding:
 
 
 def _in_a_later_pass(first: Inquired, port: Subject, pins_path: Path) -> list[Diagnosis]:
-    """After a wrong update, a pinned run may still have a wrong loss at equal parameters."""
+    """After a wrong gradient or update, a pinned run may show a wrong loss at equal parameters."""
     examination = first.examination
     assert examination.comparison
     is_wrong = examination.comparison.shares[: first.equal_steps, 0] > 1

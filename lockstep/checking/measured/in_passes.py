@@ -52,6 +52,31 @@ def scaled_loss(inquired: Inquired) -> Iterator[Diagnosis]:
             yield against_reference("loss-scale", f"by {ratios[0]:.6g}", float(ratios[0]))
 
 
+def other_reduction(inquired: Inquired) -> Iterator[Diagnosis]:
+    """From the traces, since another fault leaves the two losses in no plain ratio."""
+    own, true = inquired.port.trace, inquired.reference.trace
+    if own and true and (_reduction(own), _reduction(true)) == ("sum", "mean"):
+        yield against_reference("sum-not-mean", both_sides("averages its losses", "adds them up"))
+
+
+def _reduction(trace: Trace) -> str | None:
+    """What a step's one loss is of its rows' losses."""
+    if len(trace.losses) != 1:
+        return None
+    value = trace.values[trace.losses[0]]
+    total = value.fingerprint.sums[1, 0]
+    while value.fingerprint.size == 1:
+        if reduction := value.operation.settings.get("reduction"):  # one of PyTorch's losses
+            return reduction if np.isclose(value.fingerprint.sums[1, 0], total) else None
+        inputs = [trace.values[own] for own in value.inputs if trace.values[own].is_learned]
+        if len(inputs) != 1:
+            return None
+        value = inputs[0]
+    rows = value.fingerprint
+    kinds = {"sum": rows.sums[1, 0], "mean": rows.sums[1, 0] / rows.size}
+    return next((kind for kind, own in kinds.items() if np.isclose(own, total)), None)
+
+
 def crossing(trace: Trace) -> int | None:
     """The operation that pairs each of a column of outputs with each of a row of labels."""
     for place, value in enumerate(trace.values):

@@ -16,7 +16,11 @@ from lockstep.recording.formats import FLOAT32
 from lockstep.results import Diagnosis
 from lockstep.running.subjects import Generator, Subject
 
-ALSO_EXPLAINS = {"eval-mode": "dropout-rate", "schedule": "frozen-parameter"}
+ALSO_EXPLAINS = {
+    "eval-mode": "dropout-rate",
+    "schedule": "frozen-parameter",
+    "sum-not-mean": "loss-scale",
+}
 """The second is then only how the first looks."""
 IN_THE_OPTIMIZER = {"learning-rate", "decay-strength", "stale-gradient"}
 """The first steps alone can take another of the optimizer's mistakes for one of these."""
@@ -33,7 +37,9 @@ def causes_of(gated: Gated, port: Subject | None, where: Whereabouts | None) -> 
         if where and where.inquired.format.bits >= FLOAT32.bits:
             if replayed := list(_in_the_update(where)):
                 found = [own for own in found if own.id not in IN_THE_OPTIMIZER]
-            found += [*_in_the_passes(where), *replayed, *in_statistics(where.inquired)]
+            passes_agree = not where.layers_may_differ
+            found += [*_in_the_passes(where), *replayed]
+            found += in_statistics(where.inquired, passes_agree)
     found += filter(None, [dropout])
     if narrowing and not (narrowing.is_allowed and gated.gates["precision"].outcome != "failed"):
         found.append(narrowing.diagnosis)
@@ -57,6 +63,7 @@ def _in_the_passes(where: Whereabouts) -> Iterator[Diagnosis]:
         yield from in_passes.at_the_parting(where.inquired, where.search, where.parting)
     if where.loss_is_wrong:
         yield from in_passes.scaled_loss(where.inquired)
+        yield from in_passes.other_reduction(where.inquired)
     if where.broadcasting:
         yield against_reference("broadcast")
 

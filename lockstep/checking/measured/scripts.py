@@ -142,7 +142,8 @@ def _remarks(gated: Gated) -> Iterator[str]:
         yield f"The port's loss scale cancelled {overflows:,} of its updates, which overflowed."
     examination = gated.deciding
     comparison, base, port = examination.comparison, examination.base, examination.port
-    if comparison is None or comparison.judges_loss:
+    where = examination.finding.first_divergence
+    if comparison is None or comparison.judges_loss or (where and where.quantity == "loss"):
         return
     if not (base.shows_loss and port.shows_loss):
         side = "port" if base.shows_loss else "reference"

@@ -5,6 +5,7 @@ sides have the same batch statistic, so their moves show all that differs.
 """
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -37,16 +38,20 @@ class _Fit:
     extra: float
 
 
-def in_statistics(inquired: Inquired) -> Iterator[Diagnosis]:
+def in_statistics(inquired: Inquired, passes_agree: bool) -> Iterator[Diagnosis]:
+    """After a fault in the forward pass the batch's statistics differ, as a scaled input's do."""
     fits = list(_fits(inquired))
     scaled = {fit.name: fit.factor for fit in fits if not fit.extra and fit.factor > 0}
-    if scaled:
+    if not passes_agree:
+        yield from _in_settings(inquired)
+        fits = [fit for fit in fits if _its_mean(fit.name) not in scaled]
+    elif scaled:
         factor = next(iter(scaled.values()))
         yield against_reference(
             "norm-momentum", f"in {names_of(scaled)}: {_momenta(inquired, factor)}", factor
         )
     for fit in (fit for fit in fits if fit.extra and not fit.name.endswith("mean")):
-        ratio = fit.factor / scaled.get(re.sub("var(iance)?$", "mean", fit.name), 1)
+        ratio = fit.factor / scaled.get(_its_mean(fit.name), 1)
         count = 1 + 1 / (max(ratio, 1 / ratio) - 1)  # since n / (n − 1) is the correction
         is_whole = abs(count - round(count)) <= SAME_FACTOR * count**2
         if count >= 2 and is_whole and 0 < fit.extra / (ratio - 1) <= 1 + SAME_FACTOR:
@@ -93,11 +98,41 @@ def _fit(name: str, own: Array, true: Array, before: Array) -> _Fit | None:
     return None
 
 
-def _momenta(inquired: Inquired, factor: float) -> str:
+def _its_mean(variance: str) -> str:
+    return re.sub("var(iance)?$", "mean", variance)
+
+
+def _in_settings(inquired: Inquired) -> Iterator[Diagnosis]:
+    """A momentum that a layer ran with in the port, and no layer in the reference."""
+    own, true = map(_batch_weights, (inquired.port, inquired.reference))
+    for module, weight in own.items() if true else ():
+        if not np.isclose(weight, list(true.values()), SAME_FACTOR).any():
+            usual = Counter(true.values()).most_common(1)[0][0]
+            said = f"in {module}: " * bool(module) + _both_weights(usual, weight)
+            yield against_reference("norm-momentum", said, weight / usual)
+            return
+
+
+def _batch_weights(run: Recording) -> dict[str | None, float]:
+    """Of the normalisations that were in training mode, by their layers."""
+    operations = (value.operation for value in run.trace.values) if run.trace else ()
+    training = (own for own in operations if settings_of(own).get("training"))
+    return {own.module: weight for own in training if (weight := _batch_weight(run, own))}
+
+
+def _batch_weight(run: Recording, operation: Operation | None) -> float | None:
     """PyTorch's momentum is the batch's weight, and that of Keras and Flax is the rest."""
+    if not (run.trace and operation and (momentum := settings_of(operation).get("momentum"))):
+        return None
+    return momentum if run.trace.framework == "torch" else 1 - momentum
+
+
+def _momenta(inquired: Inquired, factor: float) -> str:
     for run, to_references in (inquired.reference, 1.0), (inquired.port, 1 / factor):
-        operation = writer_of(run)
-        if run.trace and operation and (momentum := settings_of(operation).get("momentum")):
-            weight = to_references * (momentum if run.trace.framework == "torch" else 1 - momentum)
-            return both_sides(*(f"weighs each batch by {w:.4g}" for w in (weight, weight * factor)))
+        if weight := _batch_weight(run, writer_of(run)):
+            return _both_weights(to_references * weight, to_references * weight * factor)
     return f"the port weighs each batch {factor:.4g} times as much"
+
+
+def _both_weights(true: float, own: float) -> str:
+    return both_sides(*(f"weighs each batch by {weight:.4g}" for weight in (true, own)))

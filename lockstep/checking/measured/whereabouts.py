@@ -58,6 +58,14 @@ class Whereabouts:
         own, true = (side.raw.lengths[self.inquired.row, worst] for side in (port, reference))
         return self._slight(search) or search.backward() or search.at_parameter(own, true)
 
+    @property
+    def layers_may_differ(self) -> bool:
+        """Whether some layer may have had another input on each side."""
+        if not (self.search and self.parting and self.parting.port is not None):
+            return self.loss_is_wrong
+        is_the_loss = self.search.port.values[self.parting.port].fingerprint.size == 1
+        return self.parting.fault_in != "backward pass" and not is_the_loss
+
     @cached_property
     def broadcasting(self) -> Operation | None:
         """The port's operation that crosses outputs with labels, if that is the fault."""

@@ -61,7 +61,7 @@ def examine_widened(
         raise NotWidenedError(
             "widening changed one side, as a branch on the dtype or a rounded constant does"
         )
-    return in_view_of_real_masks(in_view_of_epsilons(examination, port), port)
+    return in_view_of_real_masks(in_view_of_epsilons(examination, port, pins_path), port)
 
 
 def widened_reference(reference: Reference) -> Reference:

@@ -11,7 +11,7 @@ from typing import Any
 import jax
 import numpy as np
 from jax._src import core
-from jax._src.interpreters.batching import BatchTrace
+from jax._src.interpreters.batching import BatchTrace, BatchTracer
 
 from lockstep.recording.patching import Call, Depth
 from lockstep.recording.traces import Layer, Operation
@@ -19,6 +19,7 @@ from lockstep.recording.tracing import stack
 from lockstep.recording.tracing.tracer import Node, Tracer, is_traceable
 
 BEND_THE_GRADIENT = "stop_gradient", "custom_vjp", "custom_jvp"
+CUSTOM = "custom_"  # in the name of a call that has a derivative of its own
 LINEN, NNX = "flax.linen", "flax.nnx"
 
 
@@ -83,9 +84,10 @@ class Tracing:
         self._differentiating = Depth()
 
     def bind(self, original: Call, primitive: Any, /, *inputs: Any, **parameters: Any) -> Any:
-        """Under `vmap`, the primitive comes here again with the whole batch."""
+        """Under `vmap`, a primitive comes here again with the whole batch, but for a custom one."""
         tracer, call = self._tracer, partial(original, primitive, *inputs, **parameters)
-        if not tracer.is_due or isinstance(core.trace_ctx.trace, BatchTrace):
+        comes_again = isinstance(core.trace_ctx.trace, BatchTrace) and CUSTOM not in primitive.name
+        if not tracer.is_due or comes_again:
             return call()
         found = stack.operation_here(primitive.name, {}, self._layers)
         with tracer.busy.entered():
@@ -93,20 +95,24 @@ class Tracing:
             if not found:
                 return result
             bends = primitive.name.startswith(BEND_THE_GRADIENT)
-            operation = replace(found[0], bends_gradient=bends)
+            operation, site = replace(found[0], bends_gradient=bends), (found[1], primitive.name)
             nodes = [
                 tracer.known(own)
                 or tracer.from_outside(own, values, operation, isinstance(own, core.Tracer))
-                for own in inputs
+                for own in map(_whole_batch, inputs)
                 if (values := _values_of(own)) is not None
             ]
-            outputs = list(result) if primitive.multiple_results else [result]
-            for place, own in enumerate(outputs):
-                if (values := _values_of(own)) is not None:
-                    site = hash((found[1], primitive.name))
-                    node = tracer.result(own, values, operation, site, nodes)
-                    outputs[place] = self._tapped(own, node)
-        return outputs if primitive.multiple_results else outputs[0]
+
+            def noted(own: Any) -> Any:
+                if isinstance(own, BatchTracer):
+                    with core.set_current_trace(own._trace.parent_trace):
+                        own.val = noted(own.val)
+                    return own
+                if (values := _values_of(own)) is None:
+                    return own
+                return self._tapped(own, tracer.result(own, values, operation, hash(site), nodes))
+
+            return list(map(noted, result)) if primitive.multiple_results else noted(result)
 
     def differentiate(
         self, original: Call, fun: Call, argnums: Any = 0, *more: Any, **named: Any
@@ -147,6 +153,10 @@ class Tracing:
         tap.defvjp(lambda own: (own, None), backward)
         self._tracer.take_for(tapped := tap(array), node)
         return tapped
+
+
+def _whole_batch(array: Any) -> Any:
+    return _whole_batch(array.val) if isinstance(array, BatchTracer) else array
 
 
 def _values_of(array: Any) -> Any:

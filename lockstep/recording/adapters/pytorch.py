@@ -25,7 +25,7 @@ from lockstep.recording.adapters.torch_models import Models
 from lockstep.recording.patching import Call, Depth, wrap
 from lockstep.recording.plan import Step
 from lockstep.recording.tensors import overwrite, snapshot, to_array
-from lockstep.recording.values import Settings
+from lockstep.recording.values import LOOPS_LIMIT, LOOPS_NORM, Settings
 from lockstep.recording.watch import Watch, settings_of
 from lockstep_spec import Array
 
@@ -51,6 +51,7 @@ class Adapter:
         watch.wrap(torch.autograd, "backward", torch.compiler.disable(self._backward))
         watch.wrap(torch.amp.GradScaler, "scale", torch.compiler.disable(self._scale))
         watch.wrap(torch.amp.GradScaler, "step", torch.compiler.disable(self._scaled_step))
+        watch.wrap(nn.utils, "clip_grad_norm_", torch.compiler.disable(self._clip))
         watch.wrap(torch, "compile", self._compile)
         watch.wrap(nn.Module, "load_state_dict", self._replace_weights)
         watch.wrap(nn.Module, "_apply", self._replace_weights)  # such as .half()
@@ -70,6 +71,7 @@ class Adapter:
         self._losses: list[tuple[Any, float] | None] = []
         """Each with its scale. None for a backward pass that began at no loss."""
         self._loss_scale = 1.0
+        self._clipping: dict[str, Any] = {}
         self._stepped: dict[Optimizer, list[Settings]] = {}
         self._gradients: dict[int, Array] = {}
         self._raw_gradients: dict[int, Array] = {}
@@ -185,6 +187,14 @@ class Adapter:
             raw = _gradients_of(waiting).items()
             self._raw_gradients |= {key: gradient / self._loss_scale for key, gradient in raw}
 
+    def _clip(
+        self, original: Call, parameters: Any, max_norm: Any, *more: Any, **named: Any
+    ) -> Any:
+        norm = original(parameters, max_norm, *more, **named)
+        if self._watch.in_script and _workers() == 1:  # a sharded norm would have to be gathered
+            self._clipping = {LOOPS_LIMIT: max_norm, LOOPS_NORM: norm}
+        return norm
+
     def _scaled_step(
         self, original: Call, scaler: Any, optimizer: Any, *more: Any, **named: Any
     ) -> Any:
@@ -209,8 +219,8 @@ class Adapter:
             return
         self._closure_has_run = False
         groups, wanted = optimizer.param_groups, self._watch.wants_gradients
-        name = type(optimizer).__name__
-        self._stepped[optimizer] = [settings_of(name, g | {"params": None}) for g in groups]
+        name, more = type(optimizer).__name__, {"params": None, **self._clipping}
+        self._stepped[optimizer] = [settings_of(name, g | more) for g in groups]
         self._gradients |= _gradients_of(t for group in groups if wanted for t in group["params"])
         self._wait_for_forward()
         if not self._found_models().has_modules:  # no forward pass will show where the step ends

@@ -62,6 +62,7 @@ def install(tracer: Tracer) -> None:
     torch.autograd.Function.apply = classmethod(apply)
     tracer.callback(setattr, torch.autograd.Function, "apply", written)
     tracer.wrap(nn.Module, "__init__", stack.making)
+    tracer.wrap(nn.Module, "__setattr__", stack.changing)
     tracer.wrap(Optimizer, "__init__", stack.making)
     tracer.wrap(torch.autograd, "backward", go_back)
     tracer.wrap(torch.autograd, "grad", go_back)

@@ -24,20 +24,20 @@ ASSIGNED = re.compile(r"\s*([\w\s,]+?)(\[.*\])?\s*[-+*/]?=(?!=)")
 
 
 class Arrays:
-    def __init__(self, is_wanted: Callable[[], bool], step: Callable[[], int]) -> None:
+    def __init__(self, traced_step: int, step: Callable[[], int]) -> None:
         self.values: list[Value] = []
-        self._is_wanted, self._step = is_wanted, step
+        self._traced_step, self._step = traced_step, step
         self._is_users: dict[CodeType, bool] = {}
         self._turns: Counter[tuple[Line, int]] = Counter()
+        self._before = sys.gettrace()
 
     @contextmanager
     def watching(self) -> Iterator[None]:
-        before = sys.gettrace()
         sys.settrace(self._enter)
         try:
             yield
         finally:
-            sys.settrace(before)
+            sys.settrace(self._before)
 
     def _enter(self, frame: FrameType, event: str, argument: Any) -> Any:
         if frame.f_code not in self._is_users:
@@ -50,8 +50,13 @@ class Arrays:
 
         def follow(frame: FrameType, event: str, result: Any) -> Any:
             line, last[0] = Line(file_of(frame), last[0]), frame.f_lineno
-            self._turns[turn := (line, self._step())] += 1
-            if self._turns[turn] <= MOST_TURNS and self._is_wanted():
+            if (step := self._step()) > self._traced_step:
+                sys.settrace(self._before)  # following makes every call slower
+                return None
+            self._turns[line, step] += 1
+            if self._turns[line, step] <= MOST_TURNS and (
+                step == 1 or step >= self._traced_step - 1
+            ):
                 assigned = ASSIGNED.match(linecache.getline(line.file, line.number))
                 for name in re.findall(r"\w+", assigned[1]) if assigned else ():
                     self._note(frame.f_locals.get(name), name, line)

@@ -49,6 +49,14 @@ def making(initialise: Callable[..., Any], layer: object, /, *arguments: Any, **
     note_making(layer)
 
 
+def changing(assign: Callable[..., Any], layer: object, name: str, value: object) -> None:
+    """Stands in for an assignment. A line that changes a setting counts as the layer's making."""
+    is_a_setting = name in vars(layer) and name not in MODES and _plain(value) is not None
+    assign(layer, name, value)
+    if is_a_setting and is_users(frame := next(frames())):
+        vars(layer)[MADE_AT] = f"{file_of(frame)}:{frame.f_lineno}"
+
+
 def users_line() -> Line | None:
     return next(map(_line_of, filter(is_users, frames())), None)
 

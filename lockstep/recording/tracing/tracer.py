@@ -76,9 +76,7 @@ class Tracer(Patches):
         self._was_compiled = False
         self._compiled_call: Line | None = None
         self._nodes: dict[int, tuple[weakref.ref[Any], Node]] = {}
-        self._arrays = Arrays(
-            lambda: current_step() in (1, self._step - 1, self._step), current_step
-        )
+        self._arrays = Arrays(self._step, current_step)
         self._numbers = count()
         self._losses: list[Node] = []
         self._asides: list[Node] = []

@@ -9,7 +9,7 @@ from lockstep.checking.measured.optimizers.decays import other_decay
 from lockstep.checking.measured.optimizers.identifying import (
     Identified,
 )
-from lockstep.checking.measured.optimizers.rates import other_rates
+from lockstep.checking.measured.optimizers.rates import other_schedule_or_rate
 from lockstep.checking.measured.optimizers.replay import replay
 from lockstep.checking.measured.optimizers.rules import Rule
 from lockstep.checking.measured.optimizers.sides import Optimizer
@@ -102,7 +102,7 @@ def differences(
     if kinds[0] == kinds[1]:
         steps = min(len(side.evidence.before) for side in (port, reference))
         sides = port.until(steps), reference.until(steps)
-        yield from other_rates(*sides, names)
+        yield from other_schedule_or_rate(*sides, names)
         yield from other_decay(*sides, names, in_loss)
 
 

@@ -20,7 +20,9 @@ RATES_SHOWN = 5
 SAME_FACTOR = 1e-3  # as a share of how far two tensors' factors lie from 1
 
 
-def other_rates(port: Optimizer, reference: Optimizer, names: list[str]) -> Iterator[Diagnosis]:
+def other_schedule_or_rate(
+    port: Optimizer, reference: Optimizer, names: list[str]
+) -> Iterator[Diagnosis]:
     own, true, evidence = port.whole, reference.whole, port.evidence
     common = port.tensors & reference.tensors
     wrong_steps = differs_in_rate(own, true.rates, evidence) & common

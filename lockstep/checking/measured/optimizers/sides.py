@@ -82,7 +82,7 @@ class Seen:
         )
         return Evidence(before, after - before, gradients, lengths, norms, self.sizes, self.format)
 
-    @property
+    @cached_property
     def raw(self) -> Evidence:
         """A recording keeps only what its optimizer was given."""
         samples = self.samples
@@ -93,7 +93,7 @@ class Seen:
             samples.raw + 0 * samples.given, samples.raw_lengths + 0 * samples.given_lengths
         )
 
-    @property
+    @cached_property
     def given(self) -> Evidence:
         return self.evidence(self.samples.given, self.samples.given_lengths)
 
