@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from lockstep.recording.sketch import sketch
 from lockstep.recording.values import Quantity
 from lockstep_spec import Array
 
@@ -41,6 +42,10 @@ def split(values: Mapping[str, Any], parts: Parts) -> dict[str, Any]:
         for name, own in values.items()
         for part, span in _spans(name, math.prod(own.shape), parts).items()
     }
+
+
+def sketches(values: Mapping[str, Array], parts: Parts) -> dict[str, Array]:
+    return {name: sketch(own) for name, own in split(values, parts).items()}
 
 
 def split_quantities(tensors: list[Quantity], parts: Parts) -> list[Quantity]:

@@ -47,7 +47,7 @@ class Recorder:
 
     def __init__(self, plan: Plan, send: Send) -> None:
         self.plan, self._send = plan, send
-        self.steerer = Steerer(plan.steering or Steering(), plan.conditions.widened)
+        self.steerer = Steerer(plan.steering or Steering(), plan.conditions.widened, plan.parts)
         self.steps = 0
         self.opening = Opening()
         """By the side's own names. Whoever runs the side fills it in before the first step."""
@@ -55,7 +55,7 @@ class Recorder:
         self._whole: list[Quantity] = []
         self._sampler: Sampler | None = None
         self._left_out: dict[str, Array] = {}
-        self._pending: list[tuple[list[Any], list[Array]]] = []
+        self._pending: list[list[Any]] = []
         self._pending_bytes = 0
         self._began = self._flushed = self._first_flushed = time.perf_counter()
 
@@ -105,8 +105,10 @@ class Recorder:
         if not self._seen.dtype:
             self.describe(step.tensors)
         plan, loss = self.plan, snapshot(0.0 if step.loss is None else step.loss)
-        copies = {name: snapshot(step.tensors[name]) for name in sorted(step.tensors)}
-        found = {name: list(copy.shape) for name, copy in copies.items()}
+        # A sketch is taken at once. Whole tensors wait to be sent, so they must be copies.
+        read = to_array if self._seen.sketched else snapshot
+        own = {name: read(step.tensors[name]) for name in sorted(step.tensors)}
+        found = {name: list(values.shape) for name, values in own.items()}
         unexpected = self._seen.sketched and found.keys() - self._own_shapes.keys()
         if squeezed(loss.shape) or unexpected or differing(self._own_shapes, found):
             odd = [replace(LOSS, shape=list(loss.shape)), *tensors_of(found)]
@@ -115,22 +117,18 @@ class Recorder:
         self.steps += 1
         if step.loss is None:
             self._seen = replace(self._seen, shows_loss=False)
-        if plan.pairing or plan.steering or plan.inquiry:
-            copies = {name: to_array(copy) for name, copy in copies.items()}
+        if plan.pairing or plan.inquiry:
+            own = {name: to_array(values) for name, values in own.items()}
         if plan.pairing:
-            self._note_strays(copies)
-        actual = self.as_reference(copies)
-        values = self.steerer.reported(actual)
-        if plan.leave and self.steps % plan.leave.every == 0:
-            plan.leave.append(values)
-        if plan.store:
-            stored_in(plan.store, self._whole)[0].append(values)
-        in_parts = split(values, plan.parts)
-        self._queue([loss, *(in_parts[t.name] for t in self._seen.tensors)], self._update_of(step))
-        pins = self._pins(values, step.writable) if self.wants_more else {}
+            self._note_strays(own)
+        values = self.as_reference(own)
+        self._keep_whole(values)
+        row = self.steerer.reported(values) if self._seen.sketched else values
+        self._queue([loss, *(row[t.name] for t in self._seen.tensors), *self._update_of(step)])
+        pins = self._pins(row, step.writable) if self.wants_more else {}
         if self._sampler:
             gradients = map(self.as_reference, (step.raw_gradients, step.gradients))
-            self._sampler.add(*(split(own, plan.parts) for own in (actual, pins, *gradients)))
+            self._sampler.add(*(split(own, plan.parts) for own in (values, pins, *gradients)))
         return self.as_own(pins) if pins else {}
 
     def as_reference(self, own: Mapping[str, Any]) -> dict[str, Any]:
@@ -146,12 +144,24 @@ class Recorder:
         samples = self._sampler.finish() if self._sampler else None
         return replace(self._seen, first_seconds=seconds[0], seconds=seconds[1], samples=samples)
 
-    def _pins(self, values: Mapping[str, Array], writable: set[str] | None) -> dict[str, Array]:
+    def _keep_whole(self, values: Mapping[str, Array]) -> None:
+        plan = self.plan
+        if plan.leave and self.steps % plan.leave.every == 0:
+            plan.leave.append(values)
+        if plan.store:
+            stored_in(plan.store, self._whole)[0].append(values)
+        if self.steps <= plan.head:
+            in_parts = split(values, plan.parts)
+            self._seen.head.append(
+                [np.array(to_array(in_parts[t.name])) for t in self._seen.tensors]
+            )
+
+    def _pins(self, reported: Mapping[str, Array], writable: set[str] | None) -> dict[str, Array]:
         pins = self.steerer.pins(self.steps)
         if writable is not None:
             reachable = self.plan.pairing.known_from(writable) if self.plan.pairing else writable
             pins = {name: pin for name, pin in pins.items() if name in reachable}
-        self.steerer.pinned(values, pins)
+        self.steerer.pinned(reported, pins)
         return pins
 
     def _update_of(self, step: Step) -> list[Array]:
@@ -182,13 +192,15 @@ class Recorder:
         seen = self._seen
         for name in (name for name in seen.unrecorded if name not in seen.strays):
             values = own[name]
-            first = self._left_out.setdefault(name, self.opening.start.get(name, values))
+            if name not in self._left_out:
+                self._left_out[name] = self.opening.start.get(name, values.copy())
+            first = self._left_out[name]
             twins = (own[other] for other in own.keys() - seen.unrecorded)
             if not any(np.array_equal(values, same, equal_nan=True) for same in (first, *twins)):
                 seen.strays[name] = self.steps
 
-    def _queue(self, values: list[Any], gradients: list[Array]) -> None:
-        self._pending.append((values, gradients))
+    def _queue(self, values: list[Any]) -> None:
+        self._pending.append(values)
         self._pending_bytes += sum(value.nbytes for value in values)
         waited = time.perf_counter() - self._flushed
         if self.steps == 1 or self._pending_bytes > FLUSH_BYTES or waited > FLUSH_SECONDS:
@@ -197,12 +209,7 @@ class Recorder:
             self._first_flushed = self._flushed
 
     def _flush(self) -> None:
-        head, flatten = self._seen.head, sketch if self._seen.sketched else np.ravel
-        rows = []
-        for values, gradients in self._pending:
-            arrays = [to_array(value) for value in values]
-            head.extend([arrays[1:]] * (len(head) < self.plan.head))
-            rows.append(np.concatenate([*map(flatten, arrays), *gradients]))
+        rows = [np.concatenate(list(map(to_array, own)), axis=None) for own in self._pending]
         self._pending.clear()
         self._flushed, self._pending_bytes = time.perf_counter(), 0
         if rows:

@@ -18,14 +18,14 @@ def width(size: int) -> int:
 
 
 def sketch(tensor: Array) -> Array:
-    """Small tensors are kept whole."""
+    """In float64. Small tensors are kept whole."""
     values = tensor.reshape(-1)
     if len(values) <= BUCKETS:
-        return values
-    whole = len(values) - len(values) % BUCKETS
-    signed = values * signs(len(values))
-    buckets = signed[:whole].reshape(-1, BUCKETS).sum(axis=0, dtype=np.float64)
-    buckets[: len(values) - whole] += signed[whole:]
+        return values.astype(float)
+    whole, own_signs = len(values) - len(values) % BUCKETS, signs(len(values))
+    rows = (own[:whole].reshape(-1, BUCKETS) for own in (values, own_signs))
+    buckets = np.einsum("ij,ij->j", *rows, dtype=float)
+    buckets[: len(values) - whole] += values[whole:] * own_signs[whole:]
     return buckets
 
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from lockstep.recording.formats import FLOAT32
+from lockstep.recording.parts import Parts, sketches
 from lockstep.recording.pins import Pins, stored_type
 from lockstep.recording.sketch import signs
 from lockstep.recording.tensors import widened
@@ -39,8 +40,10 @@ class Nudge:
         if values.dtype.kind != "f" or np.finfo(values.dtype).eps > self.last_bit:
             return values
         sizes = np.where(values == 0, zeros_as, values) if zeros_as and self.moves_zeros else values
-        either_way = signs(values.size, self.direction).reshape(values.shape)
-        return np.asarray(values + sizes * either_way * (self.bits * self.last_bit), values.dtype)
+        moved = sizes * signs(values.size, self.direction).reshape(values.shape)
+        moved *= self.bits * self.last_bit
+        moved += values
+        return np.asarray(moved, values.dtype)
 
     def of_problem(self, problem: Problem) -> Problem:
         """Whole numbers stay, also where floats hold them, since they may be classes or tokens."""
@@ -81,10 +84,12 @@ class Steerer:
     """One steered run. Each tensor is reported as its start plus the run's own updates so far.
 
     So what steering moved is taken out again, and runs that take equal steps are equal.
+    Sketches are linear, so that is done on them.
     """
 
-    def __init__(self, steering: Steering, is_widened: bool) -> None:
+    def __init__(self, steering: Steering, is_widened: bool, parts: Parts) -> None:
         self._steering, self._is_widened, self._zeros_as = steering, is_widened, 1.0
+        self._parts = parts
         self._undo: dict[str, Array] = {}
 
     def problem(self, problem: Problem) -> Problem:
@@ -110,20 +115,21 @@ class Steerer:
         return {**start, **self._nudged({k: v for k, v in start.items() if k in names})}
 
     def began(self, start: Mapping[str, Array], actual: Mapping[str, Array]) -> None:
-        for name in (tensor.name for tensor in self._steering.from_start):
-            self._undo[name] = np.subtract(start[name], actual[name], dtype=float)
+        names = [tensor.name for tensor in self._steering.from_start]
+        self.pinned(
+            sketches({k: start[k] for k in names}, self._parts), {k: actual[k] for k in names}
+        )
 
     def reported(self, values: Mapping[str, Array]) -> dict[str, Array]:
-        undo = self._undo
-        return {k: v + undo[k].reshape(v.shape) if k in undo else v for k, v in values.items()}
+        """The sketches of the tensors' parts."""
+        return {k: own + self._undo.get(k, 0) for k, own in sketches(values, self._parts).items()}
 
     def pins(self, step: int) -> dict[str, Array]:
         pins = self._steering.pins.read(step) if self._steering.pins else {}
         return self._nudged(mapped(pins, widened) if self._is_widened else pins)
 
     def pinned(self, reported: Mapping[str, Array], pins: Mapping[str, Array]) -> None:
-        for name, values in pins.items():
-            self._undo[name] = np.subtract(reported[name], values, dtype=float)
+        self._undo |= {k: reported[k] - own for k, own in sketches(pins, self._parts).items()}
 
     def _nudged(self, tensors: dict[str, Array]) -> dict[str, Array]:
         """Under a warm-up, a tensor may still be at its start of zeros."""

@@ -124,7 +124,7 @@ class Recording:
     rounding: Array | None = None
     """For a table that was read from text: how far each entry may lie from what was printed."""
     head: list[list[Array]] = field(default_factory=list)
-    """The first steps' whole tensors, where they were asked for."""
+    """The first steps' whole tensors, where they were asked for. Steering is not taken out."""
     opening: Opening = field(default_factory=Opening)
     gradients: Array | None = None
     """A second table, of what the optimizer was given. It is NaN where that was not seen."""

@@ -60,9 +60,14 @@ def compare_accuracy(
 
 
 def _float32_budget(measurement: Measurement) -> Budget:
-    error = lengths.apart(measurement.base, measurement.widened_run(), steps=len(measurement.sizes))
-    most = MOST_FLOAT32_ERROR * recent_most(measurement.moves.whole, RECENT_STEPS)
+    wide, moves = measurement.widened_run(), measurement.moves
+    error = lengths.apart(measurement.base, wide, steps=len(measurement.sizes))
+    most = MOST_FLOAT32_ERROR * recent_most(moves.whole, RECENT_STEPS)
     most[:, 0] = MOST_FLOAT32_ERROR * measurement.sizes[:, 0]
+    # What float64 holds still moves by rounding alone, as an attention's key bias does under Adam.
+    wide_path = lengths.moves(wide, measurement.reference.start).net_of_decay.sum(axis=0)
+    is_rounding = wide_path < MOST_FLOAT32_ERROR * moves.net_of_decay.sum(axis=0)
+    most[:, is_rounding & measurement.is_parameter] = np.inf
     trusted = np.minimum([recent_most(view, RECENT_STEPS) for view in error], Apart.of_steps(most))
     return budget_of(measurement, Apart(*floor_of(measurement) + ROUNDING_MARGIN * trusted))
 

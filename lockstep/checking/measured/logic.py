@@ -32,6 +32,8 @@ TRACES_OF_FLOAT32 = 1e-11, 1e-6
 """Values that lie this far apart, as a share of their size, may differ in such a constant."""
 NOISE_OF_AN_UPDATE = 1e-6
 """What Adam makes of a gradient that is only float64 rounding, as a share of an ordinary update."""
+BEYOND_CONSTANTS = 0.01
+"""Of the median tensor's update. Beside a wrong loss, no rounded constant does this much."""
 TURN_ROUNDING = 32
 """Units of float32 on a first update's direction. Constants round its length, but hardly that."""
 
@@ -40,7 +42,7 @@ def compare_logic(runs: SideBySide) -> Comparison:
     budget = runs.budget(EXACT)
     exact_steps = _exact_steps(runs, budget)
     if exact_steps < len(budget):
-        budget = either(budget, runs.budget(INEXACT), from_row=exact_steps)
+        budget = either(budget, _inexact_budget(runs, exact_steps), from_row=exact_steps)
     comparison = runs.compared(budget)
     return replace(
         comparison, other_views=[*comparison.other_views, _turn(runs, budget, exact_steps)]
@@ -86,6 +88,23 @@ def _start_rounding(measurement: Measurement) -> Array:
 
 EXACT = Yardstick("exact", _exact_budget, FLOAT64)
 INEXACT = Yardstick("nudged", measure, FLOAT32)
+UNNUDGED = Yardstick("floor", lambda own: budget_of(own, floor_of(own)), FLOAT32)
+
+
+def _inexact_budget(runs: SideBySide, row: int) -> Budget:
+    """It takes a dozen runs, which are spared where nothing that they find could save the port."""
+    floor = UNNUDGED.applied(runs.measurement)
+    apart, moves = (
+        lengths.apart(runs.base, runs.port, steps=len(floor)).step,
+        floor.tables["movement"],
+    )
+    learning = (moves > 0) & runs.measurement.is_parameter
+    first = row + int(np.argmax(learning[row:].any(axis=1)))  # a warm-up may begin at zero
+    errors = apart[first, learning[first]] / moves[first, learning[first]]
+    is_gross = errors.size and np.median(errors) > BEYOND_CONSTANTS
+    return (
+        floor if is_gross and apart[row, 0] > floor.tables["step"][row, 0] else runs.budget(INEXACT)
+    )
 
 
 def _exact_steps(runs: SideBySide, exact: Budget) -> int:

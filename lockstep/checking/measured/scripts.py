@@ -121,10 +121,11 @@ def _crossed_values(sides: _Sides, choice: Choice, examination: Examination) -> 
         examination.finding.first_divergence,
     )
     share_a_generator = len({run.opening.framework for run in surveys}) == 1
-    if not (where and where.step == 1 and share_a_generator and sides.copied_into):
+    sources = choice.pairing.sources
+    may_be_crossed = share_a_generator and any(own != [name] for name, own in sources.items())
+    if not (where and where.step == 1 and may_be_crossed and sides.copied_into):
         return ""
     by_use = choose(*surveys, sides.first_gradients, trusts_values=False)
-    sources = choice.pairing.sources
     crossed = [
         name for name, own in by_use.pairing.sources.items() if own != sources.get(name, own)
     ]

@@ -91,9 +91,9 @@ def _pinnable(generator: Generator, plain: Recording, moving: list[Quantity]) ->
     steered = dict(zip(run.shapes, run.head[1], strict=True))
 
     def took_effect(name: str) -> bool:
-        """Steering takes the shift out again. If it never went in, the tensor lacks it now."""
+        """Whether the shift is still there after the next step."""
         shift = shifts[name].astype(float)
-        return bool(np.vdot(second[name] - steered[name], shift) < np.vdot(shift, shift) / 2)
+        return bool(np.vdot(steered[name] - second[name], shift) > np.vdot(shift, shift) / 2)
 
     return [tensor for tensor in moving if took_effect(tensor.name)]
 
