@@ -33,6 +33,7 @@ def in_torch(
     ahead=0,
     decays=(0.1, 0.0),
     clip=0.5,
+    clips_until=STEPS,
     clears=True,
     reset_at=None,
     eval_from=None,
@@ -90,7 +91,8 @@ def in_torch(
             (loss := share * loss_of(x[part], y[part], step)).backward()
             total += loss.item()
         if clip:
-            torch.nn.utils.clip_grad_norm_([p[name] for name in SHAPES if name != frozen], clip)
+            names = [name for name in SHAPES if name != frozen and step < clips_until]
+            torch.nn.utils.clip_grad_norm_([p[name] for name in names], clip)
         optimizer.step()
         if clears:
             optimizer.zero_grad()
@@ -124,7 +126,10 @@ def in_keras(problem, recipe, optimizer="SGD", options=(), keeps=0.9, unbiased=T
 
 
 def by_hand(problem, recipe, betas=(0.9, 0.999), corrects=True, sign=1):
-    """Adam that no adapter sees, so that it is replayed from the reference's gradients."""
+    """Adam that no adapter sees, so that it is replayed from the reference's gradients.
+
+    Without a second beta, it only follows its moving average of the gradients.
+    """
     import torch
     from torch.nn import functional
 
@@ -139,11 +144,13 @@ def by_hand(problem, recipe, betas=(0.9, 0.999), corrects=True, sign=1):
         gradients = torch.autograd.grad(loss, [p[name] for name in SHAPES])
         rate = sign * recipe.learning_rate * share_of_rate(step)
         for name, gradient in zip(SHAPES, gradients, strict=True):
-            pairs = zip(betas, moments[name], (gradient, gradient**2), strict=True)
+            pairs = zip(
+                (betas[0], betas[1] or 0), moments[name], (gradient, gradient**2), strict=True
+            )
             moments[name] = [beta * old + (1 - beta) * new for beta, old, new in pairs]
             mean, squares = (
-                m / (1 - corrects * b ** (step + 1))
+                m / (1 - corrects * (b or 0) ** (step + 1))
                 for m, b in zip(moments[name], betas, strict=True)
             )
-            p[name].data -= rate * mean / (squares.sqrt() + 1e-8)
+            p[name].data -= rate * mean / (squares.sqrt() + 1e-8 if betas[1] else 1)
         yield loss.item(), p

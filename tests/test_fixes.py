@@ -20,6 +20,10 @@ def as_keras_adds_it(optimizer, step):
         group["eps"] = 1e-4 / (1 - 0.999**step) ** 0.5
 
 
+def forgets(optimizer, step):
+    optimizer.state.clear()
+
+
 def with_the_rate_inside(optimizer, step):
     """A velocity of gradients is Keras's, if it is rescaled whenever the rate changes."""
     rate, before = optimizer.param_groups[0]["lr"], getattr(optimizer, "rate_before", 0)
@@ -86,6 +90,8 @@ CASES = [
         {"options": {"global_clipnorm": 0.5}},
     ),
     Case("optimizer-state-reset", in_torch, {"reset_at": 6}, "anew at step 6"),
+    Case("optimizer-state-reset", rmsprop, {"each_step": forgets}, "anew at every step"),
+    Case("gradient-clipping", in_torch, {"clips_until": 3}, "at step 4, the reference clips"),
     Case(
         "mean-of-means", without_norm, {"halves": "alike"}, "43%, 57%", fix={"halves": "by tokens"}
     ),
@@ -192,6 +198,11 @@ def holds_the_mean(tensors, step, kept={}):  # noqa: B006
 def test_what_fits_no_cause_is_described(checked, fault, seen):
     result = checked(partial(in_torch, after_step=fault), in_torch, *set_up())
     assert (result.causes, result.observations) == ([], [seen]), str(result)
+
+
+def test_a_rate_that_a_moving_average_would_give_is_named_as_both(checked):
+    result = checked(partial(by_hand, betas=(0.9, None), corrects=False), sgd, *set_up())
+    assert result.causes == ["momentum-average", "learning-rate"], str(result)
 
 
 def test_a_longer_warm_up_is_no_other_rate(checked):

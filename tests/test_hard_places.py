@@ -48,6 +48,8 @@ def in_torch(problem, recipe, fault=None):
         if fault == "by-head":
             packed = packed.reshape(len(x), LENGTH, 2, 3, -1).transpose(2, 3)  # by-head
         q, k, v = packed.reshape(len(x), LENGTH, 3, 2, -1).permute(2, 0, 3, 1, 4)
+        if fault == "narrow":
+            q = (q.bfloat16() * 1).float()  # narrow
         return nn.functional.scaled_dot_product_attention(q, k, v).transpose(1, 2).flatten(2)
 
     model = nn.ModuleDict({"residual": Residual(), "head": nn.Linear(WIDTH, WIDTH, False)})
@@ -61,6 +63,8 @@ def in_torch(problem, recipe, fault=None):
     for step, rows in enumerate(recipe.batches(len(labels)), start=1):
         if fault == "changed" and step == 2:
             model.residual.norm.eps = 0.1  # changed
+        if fault == "reversed":
+            features = problem.features[:, ::-1].copy()  # reversed
         y = labels[rows]
         if fault == "clipped":
             y = y.clip(-1, 1)  # clipped
@@ -103,7 +107,9 @@ def in_jax(problem, recipe, fault=None):
         (in_torch, "by-head", "forward pass"),
         (in_torch, "no-residual", "forward pass"),
         (in_torch, "changed", "forward pass"),
+        (in_torch, "narrow", "forward pass"),
         (in_torch, "reshaped", "data"),
+        (in_torch, "reversed", "data"),
         (in_torch, "clipped", "data"),
         (in_jax, "relu", "forward pass"),
     ],

@@ -64,6 +64,7 @@ class Value:
     gradient: Fingerprint | None
     elements: Array | None
     """Those of a short row or column."""
+    dtype: str = ""
 
 
 @dataclass(frozen=True, eq=False)

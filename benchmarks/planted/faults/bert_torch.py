@@ -91,6 +91,34 @@ PLACE = [
         calls="criterion(logits",
     ),
     data("truncated to 8 tokens", before(ZERO, "ids, mask = ids[:, :8], mask[:, :8]")),
+    data("mask rebuilt with RoBERTa's padding id", before(ZERO, "mask = (ids != 1).long()")),
+    forward(
+        "mask passed as the token types too",
+        "backbone backbone.embeddings backbone.embeddings.token_type_embeddings",
+        swap("attention_mask=mask", "attention_mask=mask, token_type_ids=mask"),
+    ),
+    forward(
+        "sentence vector normalised",
+        "pool",
+        swap(
+            "(hidden * weights).sum(dim=1) / weights.sum(dim=1)",
+            "nn.functional.normalize((hidden * weights).sum(dim=1) / weights.sum(dim=1))",
+        ),
+    ),
+    inside(
+        "heads of BERT-base's width",
+        f"{PATH}.attention.self",
+        setup(
+            f"part = {LAYER}.attention.self",
+            "part.num_attention_heads, part.attention_head_size = 6, 64",
+        ),
+    ),
+    backward(
+        "features detached as in a linear probe",
+        "backbone pool ",  # the last is the model itself
+        swap("self.pool(hidden, mask)", "self.pool(hidden.detach(), mask)"),
+        also="frozen-parameter",
+    ),
 ]
 
 LOOP = [
@@ -122,4 +150,20 @@ LOOP = [
         also="dropout-rate",
     ),
     data("first batch skipped", swap("batches(STEPS)", "list(batches(STEPS + 1))[1:]")),
+    update(
+        "head at ten times the rate",
+        "learning-rate",
+        swap("model.parameters()", "groups", on="optim.AdamW"),
+        before(
+            "optimizer = torch.optim",
+            'groups = [{"params": backbone.parameters()}]',
+            'groups.append({"params": model.head.parameters(), "lr": 1e-3})',
+        ),
+        also="schedule",
+    ),
+    update(
+        "factor multiplied into the rate at each step",
+        "schedule",
+        swap("LambdaLR", "MultiplicativeLR"),
+    ),
 ]

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from benchmarks.planted.edits import before, delete, swap
+from benchmarks.planted.edits import after, before, delete, swap
 from benchmarks.planted.fault import backward, data, forward, update
 from benchmarks.planted.faults import torch_loop
 from benchmarks.planted.faults.torch_loop import from_step, frozen, setup
@@ -77,6 +77,40 @@ PLACE = [
         "rows reversed to pad on the left",
         before("tokens = all_mask", "all_ids, all_mask = all_ids.flip(1), all_mask.flip(1)"),
     ),
+    data(
+        "start token prepended",
+        before(
+            "tokens = all_mask",
+            "all_ids = F.pad(all_ids, (1, 0), value=VOCABULARY - 1)",
+            "all_mask = F.pad(all_mask, (1, 0), value=1)",
+        ),
+    ),
+    forward(
+        "positions counted from one",
+        "transformer transformer.wpe",
+        swap("attention_mask=mask", "attention_mask=mask, position_ids=mask.cumsum(-1)"),
+    ),
+    inside(
+        "scores also scaled by depth",
+        f"{PATH}.attn",
+        swap("n_layer=2,", "n_layer=2, scale_attn_by_inverse_layer_idx=True,"),
+        blocks=(1,),
+    ),
+    forward(
+        "final norm applied twice",
+        "transformer.ln_f lm_head ",  # the last is the model itself
+        swap(
+            "logits = model(input_ids=ids, attention_mask=mask).logits",
+            "hidden = model.transformer(input_ids=ids, attention_mask=mask).last_hidden_state\n"
+            "logits = model.lm_head(model.transformer.ln_f(hidden))",
+        ),
+    ),
+    backward(
+        "patch ties the head through .data",
+        "lm_head transformer.wte",
+        setup("model.lm_head.forward = lambda x: F.linear(x, model.transformer.wte.weight.data)"),
+        in_library=True,
+    ),
 ]
 
 LOOP = [
@@ -114,5 +148,16 @@ LOOP = [
         swap("embd_pdrop=0.0, ", ""),
         cause="dropout-rate",
         in_library=True,
+    ),
+    update(
+        "clipping after each micro-batch",
+        "gradient-clipping",
+        delete(torch_loop.CLIP),
+        after("loss.backward()", torch_loop.CLIP),
+    ),
+    update(
+        "embeddings not decayed",
+        "decay-strength",
+        swap('"ln_" in name', '"ln_" in name or "wte" in name or "wpe" in name'),
     ),
 ]

@@ -1,6 +1,6 @@
 """Faults for the LSTM in Keras."""
 
-from benchmarks.planted.edits import after, before, swap
+from benchmarks.planted.edits import after, before, delete, swap
 from benchmarks.planted.fault import backward, data, forward, update
 
 COMPILE, RESET = "model.compile(", "model.reset_metrics()"
@@ -9,6 +9,13 @@ COMPILE, RESET = "model.compile(", "model.reset_metrics()"
 def option(text):
     return swap('name="lstm$"', f'{text}, name="lstm$"')
 
+
+FAST_SIGMOID = """@tf.custom_gradient
+def fast_sigmoid(z):
+    y = tf.sigmoid(z)
+    return y, lambda gradient: gradient * tf.sigmoid(y) * (1 - tf.sigmoid(y))
+
+"""
 
 PLACE = [
     forward("hard sigmoid", "lstm$", option('recurrent_activation="hard_sigmoid"')),
@@ -35,6 +42,28 @@ PLACE = [
     ),
     data("last token cut off", before(RESET, "ids[:, -1] = 0")),
     data("ratings clipped", before(RESET, "ratings = ratings.clip(-1, 1)")),
+    data(
+        "padded on the left by pad_sequences",
+        before(RESET, "ids = keras.utils.pad_sequences([row[row != 0] for row in ids], LENGTH)"),
+    ),
+    forward(
+        "last state for the mean",
+        "lstm1 pool",
+        swap("return_sequences=True, ", "", on='name="lstm1"'),
+        delete('x = layers.GlobalAveragePooling1D(name="pool")(x, mask=ops.not_equal(inputs, 0))'),
+    ),
+    forward(
+        "the two activations swapped",
+        "lstm$",
+        option('activation="sigmoid", recurrent_activation="tanh"'),
+    ),
+    forward("mixed precision", "lstm$", option('dtype="mixed_bfloat16"'), also="lower-precision"),
+    backward(
+        "custom sigmoid differentiated at its output",
+        "lstm$",
+        before("class TorchRMSprop(", FAST_SIGMOID),
+        option("recurrent_activation=fast_sigmoid"),
+    ),
 ]
 
 LOOP = [
@@ -83,4 +112,12 @@ LOOP = [
     ),
     forward("dropout added", "lstm$", option("dropout=0.2, seed=0"), cause="dropout-rate"),
     data("batches in reverse", swap("enumerate(batches())", "enumerate(list(batches())[::-1])")),
+    forward(
+        "kernel regulariser added",
+        "lstm$ ",  # the last is the model itself
+        option("kernel_regularizer=keras.regularizers.L2(1e-4)"),
+        cause="decay-strength",
+        also="l2-strength",
+    ),
+    update("clipvalue added", "gradient-clipping", swap("rho=0.9", "rho=0.9, clipvalue=0.5")),
 ]

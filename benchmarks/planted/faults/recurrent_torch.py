@@ -56,6 +56,29 @@ PLACE = [
         calls="self.embed(ids)",
     ),
     data("ratings centred by batch", before(ZERO, "ratings = ratings - ratings.mean()")),
+    data(
+        "ratings cast to integers with the ids",
+        swap("torch.tensor(array)", "torch.tensor(array, dtype=torch.long)"),
+    ),
+    forward(
+        "state kept between batches",
+        "layers.$",
+        before("outputs = []", 'h, c = getattr(self, "state", (h, c))'),
+        before(
+            "return torch.stack(", "if self.index == $:", "    self.state = h.detach(), c.detach()"
+        ),
+        late=True,
+    ),
+    forward("sigmoid on the candidate", "layers.$", only("torch.tanh(g)", "torch.sigmoid(g)")),
+    forward(
+        "padding summed into the mean", "pool", swap("(x * weights).sum(dim=1)", "x.sum(dim=1)")
+    ),
+    backward(
+        "recurrent weights read through .data",
+        "layers.$",
+        only("self.weight_h.T", "self.weight_h.data.T"),
+        also="frozen-parameter",
+    ),
 ]
 
 LOOP = [
@@ -93,4 +116,22 @@ LOOP = [
         torch_loop.from_step(4, 'optimizer.param_groups[0]["lr"] /= 2'),
     ),
     frozen("one bias frozen", "model.layers[$].bias", also="frozen-bias"),
+    update(
+        "optimizer built inside the loop",
+        "optimizer-state-reset",
+        before(
+            ZERO,
+            "optimizer = torch.optim.RMSprop(model.parameters(), lr=2e-3, alpha=0.9, eps=1e-6)",
+        ),
+    ),
+    forward(
+        "L2 penalty added to the loss",
+        "",
+        before(
+            "loss.backward()",
+            "loss = loss + 1e-4 * sum(p.square().sum() for p in model.parameters())",
+        ),
+        cause="decay-strength",
+        also="l2-strength l2-on-bias",
+    ),
 ]

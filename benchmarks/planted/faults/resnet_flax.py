@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from benchmarks.planted.edits import before, delete, swap, swap_if
+from benchmarks.planted.edits import after, before, delete, swap, swap_if
 from benchmarks.planted.fault import backward, data, forward, update
 
 only = partial(swap_if, when='self.name == "block$"')
@@ -46,6 +46,27 @@ PLACE = [
         "not divided by the deviation", swap("(images / 255 - MEAN) / STD", "images / 255 - MEAN")
     ),
     data("height and width swapped", swap("(images / 255", "(images.swapaxes(1, 2) / 255")),
+    data("constants in BGR order", swap("- MEAN) / STD", "- MEAN[::-1]) / STD[::-1]")),
+    forward(
+        "stem not padded", "stem", swap("nn.Conv(8, (3, 3),", 'nn.Conv(8, (3, 3), 1, "VALID",')
+    ),
+    forward("ReLU after the second norm too", "block$", only("y + x", "nn.relu(y) + x")),
+    forward(
+        "convolutions in bfloat16",
+        "block$/conv1",
+        before(
+            "return nn.Conv(",
+            'options["dtype"] = jnp.bfloat16 if self.name == "block$" else jnp.float32',
+        ),
+        also="lower-precision",
+        calls="return nn.Conv(",
+    ),
+    backward(
+        "gradient stopped as in a linear probe",
+        "head block3 ",  # the last is the model itself
+        swap("x.mean(axis=(1, 2))", "jax.lax.stop_gradient(x.mean(axis=(1, 2)))"),
+        also="frozen-parameter",
+    ),
 ]
 
 LOOP = [
@@ -109,5 +130,19 @@ LOOP = [
     data(
         "batches overlap",
         swap("slice(step * BATCH, (step + 1) * BATCH)", "slice(step, step + BATCH)"),
+    ),
+    update(
+        "decay chained after the rate",
+        "decoupled-decay",
+        delete(DECAY),
+        after(SGD, DECAY),
+        also="decay-strength l2-strength",
+    ),
+    forward(
+        "new running statistics thrown away",
+        "stem_bn",
+        swap("(loss, stats), grads", "(loss, _), grads"),
+        cause="norm-momentum",
+        also="frozen-parameter",
     ),
 ]

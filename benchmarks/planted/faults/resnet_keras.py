@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from benchmarks.planted.edits import before, delete, swap, swap_if
+from benchmarks.planted.edits import after, before, delete, swap, swap_if
 from benchmarks.planted.fault import backward, data, forward, update
 
 only = partial(swap_if, when='name == "block$"')
@@ -57,6 +57,49 @@ PLACE = [
         blocks=(0, 2),
     ),
     data("scaled to [-1, 1]", swap("(images / 255 - MEAN) / STD", "images / 127.5 - 1")),
+    data(
+        "standardised by the data's own statistics",
+        swap(
+            "(images / 255 - MEAN) / STD",
+            "(images - images.mean((0, 1, 2))) / images.std((0, 1, 2))",
+        ),
+    ),
+    forward(
+        "default pool size",
+        "pool pool_pad",
+        delete('x = layers.ZeroPadding2D(1, name="pool_pad")(x)'),
+        swap("MaxPooling2D(3, 2, ", "MaxPooling2D("),
+    ),
+    forward(
+        "ReLU on the projected shortcut",
+        "block$_down_relu block$_add",
+        after(
+            'x = conv_bn(x, filters, 1, stride, f"{name}_down")',
+            'if name == "block$":',
+            '    x = layers.ReLU(name=f"{name}_down_relu")(x)',
+        ),
+        blocks=(1, 3),
+    ),
+    forward(
+        "logits taken for probabilities",
+        "",
+        swap("from_logits=True", ""),
+        also="clipped-probability",
+        calls=FIT,
+    ),
+    backward(
+        "gradient stopped at the batch's statistics",
+        "block$_conv1_bn",
+        before(
+            "def call(self, inputs, training=None):",
+            "def _moments(self, inputs, mask):",
+            "    mean, variance = super()._moments(inputs, mask)",
+            '    if self.name == "block$_conv1_bn":',
+            "        mean, variance = ops.stop_gradient(mean), ops.stop_gradient(variance)",
+            "    return mean, variance",
+            "",
+        ),
+    ),
 ]
 
 LOOP = [
@@ -123,5 +166,15 @@ LOOP = [
         "shuffled by fit",
         swap("shuffle=False, ", ""),
         before(FIT, "keras.utils.set_random_seed(0)"),
+    ),
+    update(
+        "velocity as a moving average",
+        "momentum-average",
+        swap(VELOCITY, "self.momentum * velocity + (1 - self.momentum) * gradient"),
+    ),
+    update(
+        "decay steps counted in images",
+        "schedule",
+        swap("CosineDecay(0.02, STEPS)", "CosineDecay(0.02, STEPS * BATCH)"),
     ),
 ]

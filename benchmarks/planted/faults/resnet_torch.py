@@ -96,6 +96,34 @@ PLACE = [
     ),
     data("BGR", after("images = (images / 255 - MEAN) / STD", "images = images[..., ::-1]")),
     data("divided by 256", swap("/ 255", "/ 256")),
+    data("mean and deviation swapped", swap("- MEAN) / STD", "- STD) / MEAN")),
+    forward(
+        "ReLU before the norm",
+        "blocks.$ blocks.$.norm1",
+        only("self.norm1(y)", "self.norm1(F.relu(y))"),
+        swap("y = F.relu(y)", "y = y if self.index == $ else F.relu(y)"),
+    ),
+    forward(
+        "first norm used twice",
+        "blocks.$ blocks.$.norm1 blocks.$.norm2",
+        only("self.norm2(y)", "self.norm1(y)"),
+        also="frozen-parameter",
+    ),
+    forward(
+        "stride on the second convolution",
+        "blocks.$.conv1 blocks.$.conv2",
+        swap("stride=stride", "stride=1 if index == $ else stride", on="self.conv1 ="),
+        swap('padding="same"', "stride=stride if index == $ else 1, padding=1"),
+        calls="self.conv1(x)",
+        blocks=(1, 3),
+    ),
+    backward(
+        "reentrant checkpoint on the stem",
+        "stem stem.0 stem.1 stem.3 ",  # the last is the model itself
+        after("from torch import nn", "from torch.utils.checkpoint import checkpoint"),
+        swap("self.stem(images)", "checkpoint(self.stem, images, use_reentrant=True)"),
+        also="frozen-parameter",
+    ),
 ]
 
 LOOP = [
@@ -151,4 +179,23 @@ LOOP = [
         ),
     ),
     data("flipped from step 4", before(ZERO, "if step >= 3:", "    images = images.flip(3)")),
+    update(
+        "norms and biases not decayed",
+        "decay-strength",
+        swap("model.parameters()", "groups", on="optim.SGD"),
+        before(
+            "optimizer = torch.optim",
+            "kernels = [p for p in model.parameters() if p.ndim > 1]",
+            "others = [p for p in model.parameters() if p.ndim == 1]",
+            'groups = [{"params": kernels}, {"params": others, "weight_decay": 0.0}]',
+        ),
+        also="l2-strength l2-on-bias",
+    ),
+    forward(
+        "one block left in evaluation mode",
+        "blocks.$ blocks.$.norm1 blocks.$.shortcut.1",
+        setup("model.blocks[$].eval()"),
+        cause="eval-mode",
+        calls="self.norm1(y)",
+    ),
 ]

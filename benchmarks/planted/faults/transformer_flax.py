@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from benchmarks.planted.edits import before, delete, swap, swap_if
+from benchmarks.planted.edits import after, before, delete, swap, swap_if
 from benchmarks.planted.fault import backward, data, forward, update
 
 in_block = partial(swap_if, when='self.name == "block$"')
@@ -59,6 +59,33 @@ PLACE = [
         in_block("x + y", "jax.lax.stop_gradient(x) + y"),
     ),
     data("labels not shifted", swap("batch[:, 1:]", "batch[:, :-1]")),
+    data(
+        "inputs shifted right a second time",
+        swap("batch[:, :-1]", "jnp.pad(batch[:, :-2], ((0, 0), (1, 0)))"),
+    ),
+    forward(
+        "heads split on the last axis",
+        ATTENTION,
+        in_attention(
+            "z.reshape(*x.shape[:2], HEADS, -1)",
+            "z.reshape(*x.shape[:2], -1, HEADS).swapaxes(2, 3)",
+        ),
+    ),
+    forward(
+        "second residual from the block's input",
+        "block$",
+        before('y = nn.LayerNorm(epsilon=1e-5, name="norm1")(x)', "residual = x"),
+        in_block("x + y", "residual + y"),
+    ),
+    forward("loss masked by the inputs", "", swap("where=labels != 0", "where=ids != 0")),
+    backward(
+        "gradient stopped at the positions",
+        "positions ",  # the last is the model itself
+        swap(
+            'embed(LENGTH, "positions")(jnp.arange(LENGTH))',
+            'jax.lax.stop_gradient(embed(LENGTH, "positions")(jnp.arange(LENGTH)))',
+        ),
+    ),
 ]
 
 LOOP = [
@@ -100,4 +127,13 @@ LOOP = [
         also="schedule",
     ),
     forward("summed loss", "", swap("losses.mean(", "losses.sum("), cause="sum-not-mean"),
+    update("clipping chained after AdamW", "gradient-clipping", delete(CLIP), after(ADAMW, CLIP)),
+    update(
+        "cosine decay after the warm-up",
+        "schedule",
+        swap(
+            "linear_schedule(3e-3 / WARMUP, 3e-3, WARMUP - 1)",
+            "warmup_cosine_decay_schedule(3e-3 / WARMUP, 3e-3, WARMUP - 1, 10)",
+        ),
+    ),
 ]

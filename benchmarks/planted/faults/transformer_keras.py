@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from benchmarks.planted.edits import delete, swap, swap_if
+from benchmarks.planted.edits import before, delete, swap, swap_if
 from benchmarks.planted.fault import backward, data, forward, update
 
 only = partial(swap_if, when='self.name.startswith("block$")')
@@ -61,6 +61,42 @@ PLACE = [
         "inputs and labels swapped",
         swap("batch[:, :-1], batch[:, 1:]", "batch[:, 1:], batch[:, :-1]"),
     ),
+    data(
+        "vocabulary capped too low",
+        before("loss = train_step(", "batch[batch >= VOCABULARY - 2] = 1"),
+    ),
+    forward(
+        "mask applied after the softmax",
+        ATTENTION,
+        only(
+            "tf.nn.softmax(scores - 1e9 * (1 - allowed), axis=-1)",
+            "tf.nn.softmax(scores, axis=-1) * allowed",
+        ),
+    ),
+    forward(
+        "GELU on the second dense layer too",
+        "block$_down",
+        swap('_down")', '_down", activation="gelu" if name == "block$" else None)'),
+        calls="self.down(y)",
+    ),
+    forward(
+        "softmax in the head",
+        "head",
+        swap('"head", use_bias=False', '"head", activation="softmax", use_bias=False'),
+        also="double-sigmoid",
+        calls="self.head(self.norm(x))",
+    ),
+    backward(
+        "gradient stopped at the softmax's normaliser",
+        ATTENTION,
+        before(
+            "y = tf.transpose(weights",
+            'if self.name.startswith("block$"):',
+            "    masked = scores - 1e9 * (1 - allowed)",
+            "    shift = tf.stop_gradient(tf.reduce_logsumexp(masked, -1, keepdims=True))",
+            "    weights = tf.exp(masked - shift)",
+        ),
+    ),
 ]
 
 LOOP = [
@@ -101,5 +137,20 @@ LOOP = [
         "",
         swap(MEAN, "tf.reduce_mean(tf.reduce_sum(losses * real, 1) / tf.reduce_sum(real, 1))"),
         cause="mean-of-means",
+    ),
+    update(
+        "step counter frozen by tracing",
+        "adam-bias-correction",
+        swap("self.iterations + 1", "step + 1"),
+    ),
+    update(
+        "L2 for AdamW",
+        "decoupled-decay",
+        swap("weight_decay=0.1", "weight_decay=0.0"),
+        before(
+            "self.assign_add(m,",
+            "if len(variable.shape) == 2:",
+            "    gradient = gradient + 0.1 * variable",
+        ),
     ),
 ]

@@ -86,6 +86,34 @@ PLACE = [
     ),
     data("labels not shifted", swap("batch[:, 1:]", "batch[:, :-1]")),
     data("first token overwritten", before(ZERO, "ids[:, 0] = 1")),
+    data("labels rolled from the inputs", before(ZERO, "labels = ids.roll(-1, dims=1)")),
+    forward(
+        "norms after the sums",
+        "blocks.$ blocks.$.norm1 blocks.$.attention",
+        before(
+            "y = self.norm1(x)",
+            "if self.index == $:",
+            "    x = self.norm1(x + self.attention(x))",
+            "    return self.norm2(x + self.down(self.activation(self.up(x))))",
+        ),
+    ),
+    forward(
+        "heads and tokens in FlashAttention's order",
+        ATTENTION,
+        only("packed.permute(2, 0, 3, 1, 4)", "packed.unbind(2)"),
+        only("y.transpose(1, 2)", "y"),
+    ),
+    forward(
+        "logits reshaped for the loss",
+        "",
+        swap("logits.transpose(1, 2)", "logits.reshape(-1, VOCABULARY, LENGTH)"),
+    ),
+    backward(
+        "padding_idx on the positions",
+        "positions",
+        swap("Embedding(LENGTH, WIDTH)", "Embedding(LENGTH, WIDTH, padding_idx=0)"),
+        calls="self.positions(torch",
+    ),
 ]
 
 LOOP = [
@@ -120,5 +148,17 @@ LOOP = [
         swap("is_causal=True", "is_causal=True, dropout_p=0.1 if self.index == $ else 0.0"),
         setup("torch.manual_seed(0)"),
         cause="dropout-rate",
+    ),
+    update(
+        "decayed and exempt swapped",
+        "decay-strength",
+        swap("(exempt if", "(decayed if"),
+        swap("else decayed)", "else exempt)"),
+    ),
+    update(
+        "clipping a spent generator",
+        "gradient-clipping",
+        swap("model.parameters()", "parameters", on=torch_loop.CLIP),
+        setup("parameters = model.parameters()"),
     ),
 ]

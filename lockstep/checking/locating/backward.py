@@ -70,7 +70,9 @@ def passed_back_by(side: Side, place: int, agreeing: set[int]) -> int:
 
     def rank(user: int) -> tuple[bool, bool, int]:
         operation = side.values[user].operation
-        only_passes_on = family(operation) == "add" or side.only_rearranges(user)
+        # An embedding of positions gives its whole table, but has a backward pass of its own.
+        is_a_copy = side.only_rearranges(user) and "embed" not in family(operation)
+        only_passes_on = (family(operation) == "add" or is_a_copy) and not operation.bends_gradient
         is_direct = user in side.users[place] or operation.layer is None
         return not (operation.bends_gradient and is_direct), only_passes_on, user
 

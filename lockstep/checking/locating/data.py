@@ -2,6 +2,8 @@
 
 from itertools import chain, product
 
+import numpy as np
+
 from lockstep.checking.locating.front import Front
 from lockstep.checking.locating.names import family
 from lockstep.checking.locating.parting import Parting
@@ -12,18 +14,20 @@ def in_the_inputs(port: Front, own: int, reference: Front, true: int) -> Parting
     """One side's operation takes data or a mask, of which the other side has another version."""
     taken = [f.data(f.side.inputs_of_call(place)) for f, place in ((port, own), (reference, true))]
     parted = [front.data(front.parted) for front in (port, reference)]
-    # The first layer's input counts at any size, unless micro-batches have their own padding. It
-    # also counts if the other side has those values elsewhere, as its labels.
-    is_first = len(port.results) == len(reference.results) and _is_first(port, own)
-    inputs = list(product(*taken)) if is_first and len(taken[0]) == len(taken[1]) == 1 else []
+    # The first layer's input counts at any size, and even if the other side has it as its labels.
+    is_first = _is_first(port, own) and len(taken[0]) == len(taken[1]) == 1
+    is_comparable = is_first and not has_own_padding(port.side, own, true)
+    inputs = list(product(*taken)) if is_comparable else []
     pairs = chain(
         ((a, b) for a, b in product(*taken) if a in port.parted or b in reference.parted),
+        inputs,
         product(port.parted.intersection(taken[0]), parted[1]),
         product(parted[0], reference.parted.intersection(taken[1])),
-        inputs,
+        product(parted[0], _fed_to_its_layer(reference, true)),
     )
     for one, other in pairs:
         is_alike = bool(_kinds(port.side, one) & _kinds(reference.side, other))
+        is_alike |= (one, other) in product(*taken) and _are_fresh(port.side, one, other)
         are_versions = is_alike or (one, other) in inputs
         if are_versions and other not in port.side.twins_of(one, port.tolerance):
             origins = _origin(port, one), _origin(reference, other)
@@ -31,37 +35,72 @@ def in_the_inputs(port: Front, own: int, reference: Front, true: int) -> Parting
     return None
 
 
+def has_own_padding(side: Side, own: int, true: int) -> bool:
+    """Whether only one side has micro-batches, and gives each its own length."""
+    calls = [(s, s.sites[s.values[place].site]) for s, place in ((side, own), (side.other, true))]
+    shapes = [{tuple(s.values[at].fingerprint.shape[1:]) for at in call} for s, call in calls]
+    return len(side.trace.losses) != len(side.other.trace.losses) and max(map(len, shapes)) > 1
+
+
 def _is_first(front: Front, place: int) -> bool:
     return not any(map(front.side.is_activation, front.side.values[place].inputs))
+
+
+def _fed_to_its_layer(front: Front, place: int) -> list[int]:
+    """The step's inputs that have parted, and that this value's layer takes at any point.
+
+    The other side may not take its version there, as a library drops a mask that hides nothing.
+    """
+    side, module = front.side, front.side.values[place].operation.module
+    in_layer = (at for at in front.parted if module and side.values[at].operation.module == module)
+    fed = side.with_ancestors(front.data(chain(*(side.values[at].inputs for at in in_layer))))
+    return [at for at in front.data(front.parted & fed) if side.values[at].is_from_outside]
 
 
 def _kinds(side: Side, place: int) -> set[tuple[int, bool]]:
     return {(own.fingerprint.size, own.fingerprint.is_whole) for own in side.wholes(place)}
 
 
+def _are_fresh(side: Side, own: int, other: int) -> bool:
+    """Whether both come straight from NumPy at one size, so that one may only have been cast."""
+    values = side.values[own], side.other.values[other]
+    return len({v.fingerprint.size for v in values}) == 1 and not any(v.inputs for v in values)
+
+
 def _origin(front: Front, place: int) -> int:
     """The first operation on the way to this data that gives other values, or else the data."""
     side, size = front.side, front.side.values[place].fingerprint.size
     parted = front.data(front.parted & side.with_ancestors([place]))
-    return next(
-        (own for own in parted if side.values[own].fingerprint.size >= size), side.original(place)
-    )
+    origin = next((own for own in parted if side.values[own].fingerprint.size >= size), place)
+    while (whole := side.cut_from(origin)) is not None and side.gap(whole) > front.tolerance:
+        origin = whole  # such as the batch of a micro-batch
+    while side.only_rearranges(origin) and not _moves_elements(side, origin):
+        origin = side.values[origin].inputs[0]
+    return origin
+
+
+def _moves_elements(side: Side, place: int) -> bool:
+    """As a roll or a flip does, and no view."""
+    own, before = (side.values[at].fingerprint for at in (place, side.values[place].inputs[0]))
+    return own.shape == before.shape and not np.allclose(own.order, before.order)
 
 
 def is_batch(side: Side, place: int, rows: int) -> bool:
     """Not a table or a mask that a layer has made."""
     value = side.values[place]
-    is_a_layers = value.operation.module is not None and not value.is_from_outside
-    if value.is_learned or is_a_layers:
+    if value.is_learned or _is_a_layers(side, place):
         return False
-    made_of_it = {place}
-    for own in range(place, len(side.values)):
-        if not side.values[own].is_learned and made_of_it.intersection(side.values[own].inputs):
-            made_of_it.add(own)
+    made_of_it = {own for own in side.with_descendants([place]) if not side.values[own].is_learned}
     if any(_is_spread_over_rows(side, own) for own in made_of_it):
         return False
-    wholes = (whole for own in made_of_it | set(value.inputs) for whole in side.wholes(own))
+    outside = (own for own in made_of_it | set(value.inputs) if not _is_a_layers(side, own))
+    wholes = (whole for own in outside for whole in side.wholes(own))
     return any(whole.fingerprint.shape[:1] == [rows] for whole in wholes)
+
+
+def _is_a_layers(side: Side, place: int) -> bool:
+    value = side.values[place]
+    return value.operation.module is not None and not value.is_from_outside
 
 
 def _is_spread_over_rows(side: Side, place: int) -> bool:

@@ -1,6 +1,7 @@
 """Equal values in another order, as a wrong transpose, reshape or flatten leaves them."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from itertools import product
 from operator import itemgetter
 from typing import Literal
@@ -21,27 +22,51 @@ Role = Literal["data", "parameter", "activation"]
 def in_the_order(port: Front, own: int, reference: Front, true: int) -> Parting | None:
     """Two inputs that are both in another order, as an image and its weights, may be right."""
     side, shared = port.side, list(shared_inputs(port, own, true))
-    given = [(_as_given(side, a, own), _as_given(side.other, b, true)) for a, b in shared]
-    for pairs in shared, given:
-        if (
-            len(wrong := [pair for pair in pairs if _is_misordered(side, *pair, port.tolerance)])
-            == 1
-        ):
-            one, other = wrong[0]
-            places = _first_misordered(port, one, own), _first_misordered(reference, other, true)
-            return Parting("forward pass", "order", *places)
     for one, other in shared:
         if _is_cut_elsewhere(side, one, other, port.tolerance):
             return Parting(
                 "forward pass", "order", _packing(side, one), _packing(side.other, other)
             )
+    given = [(_as_given(side, a, own), _as_given(side.other, b, true)) for a, b in shared]
+    for pairs in shared, given:
+        wrong = [pair for pair in pairs if _is_misordered(side, *pair, port.tolerance)]
+        if wrong and not (wrong[1:] and "parameter" in (_role(side, at) for at, _ in wrong)):
+            one, other = wrong[0]
+            places = _first_misordered(port, one, own), _first_misordered(reference, other, true)
+            return Parting("forward pass", "order", *places)
+    return _in_the_batch(port, own)
+
+
+def _in_the_batch(front: Front, source: int) -> Parting | None:
+    """Tokens in another order keep their twins up to the first layer that minds their order."""
+    side, tolerance = front.side, front.tolerance
+    before = side.with_ancestors([source])
+    for place in front.data(own for own in before if not side.values[own].inputs):
+        data = side.values[place].fingerprint
+        twins = side.twins(side.alone[place], tolerance)
+        pairs = [(_of_one_row(data), _of_one_row(twin.fingerprint)) for twin in twins]
+        made_of_it = side.with_descendants([place]) & before
+        orders = (_orders(side, own, tolerance) for own in made_of_it if side.is_activation(own))
+        if are_misordered(side, pairs, tolerance, "data") and True not in set().union(*orders):
+            return Parting("forward pass", "order", place, twins[0].members[0])
     return None
+
+
+def _of_one_row(own: Fingerprint) -> Fingerprint:
+    """The order of a batch's rows changes no loss."""
+    return replace(own, order=np.append(np.nan, own.order[1:])[: len(own.order)])
+
+
+def _orders(side: Side, place: int, tolerance: float) -> set[bool | None]:
+    """Whether each of its twins is in the same order."""
+    twins = ((a, b) for a in side.wholes(place) for b in side.twins(a, tolerance))
+    role = _role(side, place)
+    return {_same_order(side, a.fingerprint, b.fingerprint, tolerance, role) for a, b in twins}
 
 
 def are_misordered(side: Side, twins: Twins, tolerance: float, role: Role) -> bool:
     """Whether some of these pairs are in another order, and none is in the same."""
-    found = {_same_order(side, one, other, tolerance, role) for one, other in twins}
-    return False in found and True not in found
+    return {_same_order(side, *pair, tolerance, role) for pair in twins} - {None} == {False}
 
 
 def _as_given(side: Side, place: int, user: int) -> int:
@@ -62,15 +87,10 @@ def _is_misordered(side: Side, own: int, other: int, tolerance: float) -> bool:
 def _is_cut_elsewhere(side: Side, own: int, other: int, tolerance: float) -> bool:
     """Whether both are pieces of equal tensors, and as large, but hold other parts of them."""
     sizes = {side.values[own].fingerprint.size, side.other.values[other].fingerprint.size}
-    cut = _cut_from(side, own), _cut_from(side.other, other)
+    cut = side.cut_from(own), side.other.cut_from(other)
     if cut[0] is None or cut[1] is None or len(sizes) > 1:
         return False
     return cut[1] in side.twins_of(cut[0], tolerance) and not side.twins(side.alone[own], tolerance)
-
-
-def _cut_from(side: Side, place: int) -> int | None:
-    piece = side.original(place)
-    return next((own for own in side.values[piece].inputs if piece in side.pieces(own)), None)
 
 
 def _packing(side: Side, piece: int) -> int:
@@ -86,9 +106,7 @@ def _first_misordered(front: Front, place: int, user: int) -> int:
     side, tolerance = front.side, front.tolerance
 
     def has_no_twin_in_order(own: int) -> bool:
-        wholes = side.wholes(own)
-        twins = ((a.fingerprint, b.fingerprint) for a in wholes for b in side.twins(a, tolerance))
-        return are_misordered(side, twins, tolerance, _role(side, own))
+        return _orders(side, own, tolerance) - {None} == {False}
 
     while earlier := list(filter(has_no_twin_in_order, side.values[place].inputs)):
         place = earlier[0]

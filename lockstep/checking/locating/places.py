@@ -11,7 +11,8 @@ from lockstep.checking.locating.names import contradict, differing, family, sett
 from lockstep.checking.locating.parting import How, Parting
 from lockstep.checking.locating.preparation import prepared_at, reordered_at
 from lockstep.checking.locating.twins import Side
-from lockstep.recording.traces import INPUT, Line, Operation
+from lockstep.recording.formats import Format
+from lockstep.recording.traces import INPUT, Line, Operation, Trace
 from lockstep.results import LayerGap, Location, Place
 
 LINES_AROUND = 3  # on the page
@@ -87,6 +88,15 @@ def in_the_port(operation: Operation) -> Location:
     return Location(
         place_of(operation, None, False), None, WORDS["operation"].format(_title(operation))
     )
+
+
+def first_in(format: Format, trace: Trace) -> Location | None:
+    """The port's first operation that gives an activation in this format."""
+    for value in trace.values:
+        if value.is_learned and not value.is_from_outside and value.dtype == format.name:
+            words = f"The port first computes in {format.name} at {_title(value.operation)}."
+            return Location(place_of(value.operation, None, blames_layer=True), None, words)
+    return None
 
 
 def place_of(

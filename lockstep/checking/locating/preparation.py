@@ -17,7 +17,20 @@ def prepared_at(side: Side, data: Fingerprint) -> Operation | None:
     for array in (own for own in side.trace.arrays if _is_like(own, data)):
         if array.fingerprint.size in sizes and not _twins(array, side.other):
             return array.operation
-    return None
+    return _changed_before_it_was_cut(side, data)
+
+
+def _changed_before_it_was_cut(side: Side, data: Fingerprint) -> Operation | None:
+    """The last line that gave other values to an array which both sides had, such as a text."""
+    shared: dict[str, list[int]] = {}
+    changed = None
+    for array in (own for own in side.trace.arrays if own.fingerprint.is_whole == data.is_whole):
+        name, shape = array.operation.name, array.fingerprint.shape
+        if _twins(array, side.other):
+            shared[name] = shape
+        elif shared.pop(name, None) == shape:
+            changed = array.operation
+    return changed
 
 
 def reordered_at(side: Side, data: Fingerprint) -> Operation | None:

@@ -81,6 +81,11 @@ class Side:
                 return self.original(source)
         return place
 
+    def first_made(self, place: int) -> int:
+        """The same as `original`, also for a step that was stacked with others and taken out."""
+        own, earlier = self.values[place].fingerprint, self.with_ancestors([place])
+        return min(at for at in earlier if distance(own, self.values[at].fingerprint) <= REARRANGED)
+
     def only_rearranges(self, place: int) -> bool:
         return self.original(place) != place
 
@@ -94,6 +99,10 @@ class Side:
             if distance(whole, joined([self.values[u].fingerprint for u in users])) <= REARRANGED:
                 return set(users)
         return set()
+
+    def cut_from(self, place: int) -> int | None:
+        piece = self.original(place)
+        return next((own for own in self.values[piece].inputs if piece in self.pieces(own)), None)
 
     def ends_its_call(self, place: int) -> bool:
         operation = self.values[place].operation
@@ -114,6 +123,13 @@ class Side:
         for place in reversed(range(max(found, default=-1) + 1)):
             if place in found:
                 found.update(self.values[place].inputs)
+        return found
+
+    def with_descendants(self, places: Iterable[int]) -> set[int]:
+        found = set(places)
+        for place in range(min(found, default=0), len(self.values)):
+            if place in found:
+                found.update(self.users[place])
         return found
 
     @cached_property

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from lockstep.checking.causes import IN_SETTINGS
+from lockstep.checking.locating.places import first_in
 from lockstep.checking.measured import in_passes
 from lockstep.checking.measured.circumstances import only_with
 from lockstep.checking.measured.gates import Gated
@@ -15,7 +16,9 @@ from lockstep.checking.measured.observations import observations
 from lockstep.checking.measured.whereabouts import Whereabouts
 from lockstep.checking.precision import computed_in
 from lockstep.recording.formats import FLOAT32
-from lockstep.results import Diagnosis, Divergence, Finding, Inconclusive, Mismatch
+from lockstep.recording.plan import Plan
+from lockstep.recording.samples import Inquiry
+from lockstep.results import Diagnosis, Divergence, Finding, Inconclusive, Location, Mismatch
 from lockstep.running.subjects import Subject
 
 IN_NO_OPERATION = {"initial-values", "loss-after-update"}
@@ -32,6 +35,11 @@ def explained(gated: Gated, port: Subject | None, pins_path: Path) -> Finding:
     finding, comparison = examination.finding, examination.comparison
     if finding.verdict != "mismatch" or comparison is None:
         return finding
+    if port and (location := _where_narrowed(gated, port)):
+        diagnoses = causes_of(gated, None, None)
+        return finding.with_evidence(
+            diagnoses=diagnoses, fault_in="forward pass", location=location
+        )
     port = port.widened() if port and examination.reference.is_widened else port
     row = finding.agree_through_step
     is_a_step = finding.fault_in == "forward pass" or (comparison.shares[row : row + 1] > 1).any()
@@ -42,6 +50,15 @@ def explained(gated: Gated, port: Subject | None, pins_path: Path) -> Finding:
         if port and inquired:
             return _in_view_of(inquired, gated, port, pins_path)
         return _without_a_place(finding.with_evidence(diagnoses=causes_of(gated, port, None)))
+
+
+def _where_narrowed(gated: Gated, port: Subject) -> Location | None:
+    """For a port whose only fault is arithmetic that it was not allowed."""
+    narrowing = gated.narrowing
+    if not narrowing or narrowing.is_allowed or gated.gates["logic"].outcome != "passed":
+        return None
+    trace = port.record(Plan(1, inquiry=Inquiry(1, []))).trace
+    return first_in(narrowing.format, trace) if trace else None
 
 
 def _in_view_of(inquired: Inquired, gated: Gated, port: Subject, pins_path: Path) -> Finding:

@@ -9,6 +9,7 @@ from lockstep.checking.measured.inquiry import Inquired
 from lockstep.checking.measured.optimizers.replay import Evidence
 from lockstep.checking.measured.optimizers.sides import Seen, has_real_gradient
 from lockstep.recording.formats import FLOAT64
+from lockstep.recording.values import LOOPS_LIMIT
 from lockstep_spec import Array
 
 CLEARLY_BETTER = 1e-3
@@ -64,6 +65,21 @@ class Gradients:
             return False
         left = extra[row] - np.nan_to_num(side.samples.given[row - 1])
         return bool(np.linalg.norm(left) < CLEARLY_BETTER * sizes[row])
+
+    def unclipped_side(self) -> Seen | None:
+        """One whose loop calls for clipping as the other's does, but to no effect at this step."""
+        seen, row = self.inquired.seen, self.inquired.row
+        limits = [next(iter(side.settings[row]), {}).get(LOOPS_LIMIT, 0) for side in seen]
+        if not all(limits) or self.differ:
+            return None
+        for side, other, limit in (*seen, limits[1]), (*seen[::-1], limits[0]):
+            raw, given, others = (
+                np.hypot.reduce(np.nan_to_num(own.lengths[row]))
+                for own in (side.raw, side.given, other.given)
+            )
+            if raw > limit and np.allclose([given, others], [raw, limit], CLEARLY_BETTER):
+                return side
+        return None
 
     @cached_property
     def penalties(self) -> Array:

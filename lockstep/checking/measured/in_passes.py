@@ -55,11 +55,12 @@ def scaled_loss(inquired: Inquired) -> Iterator[Diagnosis]:
 def other_reduction(inquired: Inquired) -> Iterator[Diagnosis]:
     """From the traces, since another fault leaves the two losses in no plain ratio."""
     own, true = inquired.port.trace, inquired.reference.trace
-    if own and true and (_reduction(own), _reduction(true)) == ("sum", "mean"):
+    rows = inquired.examination.reference.batch_rows
+    if own and true and (_reduction(own, rows), _reduction(true, rows)) == ("sum", "mean"):
         yield against_reference("sum-not-mean", both_sides("averages its losses", "adds them up"))
 
 
-def _reduction(trace: Trace) -> str | None:
+def _reduction(trace: Trace, batch_rows: int) -> str | None:
     """What a step's one loss is of its rows' losses."""
     if len(trace.losses) != 1:
         return None
@@ -72,7 +73,8 @@ def _reduction(trace: Trace) -> str | None:
         if len(inputs) != 1:
             return None
         value = inputs[0]
-    rows = value.fingerprint
+    if (rows := value.fingerprint).shape[0] != batch_rows:  # such as a loss and a penalty
+        return None
     kinds = {"sum": rows.sums[1, 0], "mean": rows.sums[1, 0] / rows.size}
     return next((kind for kind, own in kinds.items() if np.isclose(own, total)), None)
 

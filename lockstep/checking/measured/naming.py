@@ -80,3 +80,7 @@ def _in_the_update(where: Whereabouts) -> Iterator[Diagnosis]:
     if optimizers := identify_both(port, reference, equal_steps):
         names = [tensor.name for tensor in inquired.tensors]
         yield from differences(*optimizers, names, gradients.penalties)
+    if side := gradients.unclipped_side():
+        said = ["clips its gradient", "calls for clipping, but to no effect"]
+        detail = both_sides(*(said if side is port else reversed(said)))
+        yield against_reference("gradient-clipping", f"at step {inquired.step}, {detail}")

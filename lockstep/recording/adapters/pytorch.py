@@ -191,7 +191,7 @@ class Adapter:
         self, original: Call, parameters: Any, max_norm: Any, *more: Any, **named: Any
     ) -> Any:
         norm = original(parameters, max_norm, *more, **named)
-        if self._watch.in_script and _workers() == 1:  # a sharded norm would have to be gathered
+        if _workers() == 1:  # a sharded norm would have to be gathered
             self._clipping = {LOOPS_LIMIT: max_norm, LOOPS_NORM: norm}
         return norm
 

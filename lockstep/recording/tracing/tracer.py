@@ -14,7 +14,7 @@ from typing import Any
 from lockstep.recording.fingerprints import Fingerprint, fingerprint
 from lockstep.recording.patching import Depth, Patches, when_imported
 from lockstep.recording.samples import Inquiry
-from lockstep.recording.tensors import to_array
+from lockstep.recording.tensors import dtype_of, to_array
 from lockstep.recording.traces import INPUT, Line, Operation, Trace, Value
 from lockstep.recording.tracing.arrays import Arrays
 from lockstep.recording.tracing.stack import users_line
@@ -47,6 +47,7 @@ class Node:
     is_from_outside: bool = False
     fingerprint: Fingerprint | None = None
     elements: Array | None = None
+    dtype: str = ""
     gradient: Fingerprint | None = None
     read_later: Callable[[], Any] | None = None
     """A parameter is read at the loss, since its start may be written after its first use."""
@@ -58,7 +59,7 @@ class Node:
 
     def read(self, tensor: Any) -> None:
         values = to_array(tensor)
-        self.fingerprint = fingerprint(values)
+        self.fingerprint, self.dtype = fingerprint(values), dtype_of(tensor)
         if len(squeezed(values.shape)) == 1 and values.size <= MOST_ELEMENTS:
             self.elements = values.astype(float).reshape(-1)
 
@@ -177,7 +178,7 @@ class Tracer(Patches):
             inputs = [places[own] for own in node.inputs] if node in places else []
             about = node.site, node.is_learned, node.is_from_outside
             seen = node.fingerprint, node.gradient, node.elements
-            return Value(node.operation, inputs, *about, *seen)
+            return Value(node.operation, inputs, *about, *seen, dtype=node.dtype)
 
         return Trace(
             self._framework,

@@ -43,6 +43,8 @@ def other_decay(
     wrong |= ~np.isclose(own.penalty, true.penalty, SAME_STRENGTH, 0)
     wrong &= port.tensors & reference.tensors
     kinds_differ = np.sign(own.penalty - true.penalty) * np.sign(own.decoupled - true.decoupled) < 0
+    kinds_differ |= (own.penalty * true.decoupled != 0) & (own.decoupled + true.penalty == 0)
+    kinds_differ |= (true.penalty * own.decoupled != 0) & (true.decoupled + own.penalty == 0)
     if all((f.replay.rule.kind, f.replay.rule.momentum) == ("SGD", 0) for f in port.found):
         wrong &= ~np.isclose(own.total, true.total, SAME_STRENGTH, 0)  # both kinds are then one
         kinds_differ[:] = False

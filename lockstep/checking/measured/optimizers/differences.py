@@ -51,6 +51,11 @@ ASPECTS = [
         _has("reset_at", "begins anew at step {}", "keeps its state"),
     ),
     Aspect(
+        ["is_always_reset"],
+        _always("optimizer-state-reset"),
+        _has("is_always_reset", "begins anew at every step", "keeps its state"),
+    ),
+    Aspect(
         ["momentum", "squares_decay"],
         {"Adam": "adam-betas"},
         lambda rule: f"has ({rule.momentum:.6g}, {rule.squares_decay:.6g})",

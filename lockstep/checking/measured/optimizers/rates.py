@@ -44,7 +44,11 @@ def other_schedule_or_rate(
         row = int(np.argmax(wrong_steps[first:, clearest]))
         rates = both_sides(*(f"has {side[row]:.6g}" for side in series))
         detail = f"{factor:.5g} times the rate{where}: at step {first + row + 1}, {rates}"
-        yield against_reference("learning-rate", detail, factor)
+        if is_average := _keeps_an_average(port, factor) and not is_reported:
+            said = both_sides("keeps a sum", f"weighs each gradient by {factor:.5g}")
+            yield against_reference("momentum-average", said)
+        if not (is_average and port.reports_rates):  # it would have shown another rate
+            yield against_reference("learning-rate", detail, factor)
     elif (
         is_reported or not differs_in_rate(own, own.rates[:, [clearest]], evidence)[:, wrong].any()
     ):
@@ -60,6 +64,12 @@ def _one_factor(port: Optimizer, reference: Optimizer, tensors: Array) -> float 
     peaks_alike = port.peak_rates and port.peak_rates == reference.peak_rates
     is_constant = fits[tensors].all() and is_one and abs(factor) > SAME_RATE
     return factor if is_constant and not peaks_alike else None
+
+
+def _keeps_an_average(port: Optimizer, factor: float) -> bool:
+    """A velocity that is a moving average is the same arithmetic as a rate times 1 − momentum."""
+    rules = [own.replay.rule for own in port.found]
+    return all(r.kind == "SGD" and np.isclose(factor, 1 - r.momentum, SAME_FACTOR) for r in rules)
 
 
 def _has_series(rates: Array) -> str:

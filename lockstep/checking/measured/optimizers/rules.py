@@ -52,6 +52,7 @@ class Rule:
     slack: float = 0.0
     keeps_gradients: bool = False
     reset_at: int | None = None
+    is_always_reset: bool = False
 
 
 DEFAULTS = [Rule("SGD"), Rule("SGD", 0.9), Rule("Adam", 0.9), Rule("RMSprop", 0, 0.99)]
@@ -71,6 +72,7 @@ def rules_from(groups: list[Settings]) -> Iterator[Rule]:
 def edits_of(rule: Rule, other: Rule | None) -> Iterator[tuple[Rule, list[str]]]:
     """Each with the numbers that are then to be fitted. `other` is the other side's rule."""
     yield replace(rule, keeps_gradients=not rule.keeps_gradients), []
+    yield replace(rule, is_always_reset=True), []
     yield replace(rule, slack=PYTORCHS_SLACK - rule.slack), []
     yield replace(rule, clip=None), []
     if other:

@@ -1,0 +1,103 @@
+"""A parting at equal inputs: one side's operation is another, or is missing."""
+
+import re
+from itertools import takewhile
+
+from lockstep.checking.locating.front import Front, shared_inputs
+from lockstep.checking.locating.names import family
+from lockstep.checking.locating.parting import Parting
+from lockstep.checking.locating.twins import Side
+
+
+def in_the_operation(port: Front, own: int, reference: Front, true: int) -> Parting:
+    side, other = port.side, reference.side
+    shared = [pair for pair in shared_inputs(port, own, true) if _is_computed(side, pair[0])]
+    in_reference = _next_of_kind(other, true, _kind(side, own))
+    in_port = _next_of_kind(side, own, _kind(other, true))
+    if shared and in_port is not None and in_reference is None:
+        return Parting("forward pass", "reference lacks", own, other.original(max(shared)[1]))
+    if shared and in_port is None and in_reference is not None:
+        return _lacking(side, side.original(max(shared)[0]), own, true, in_reference)
+    if (later := _takes_its_parameter_later(port, own, true)) is not None:
+        last = side.original(max(at for at in side.values[own].inputs if _is_computed(side, at)))
+        return _lacking(side, last, own, true, later)
+    own = _past_padding(side, own, family(other.values[true].operation))
+    return Parting("forward pass", "operation", own, true)
+
+
+def _is_computed(side: Side, place: int) -> bool:
+    """An activation, and not a parameter's transpose."""
+    return side.is_activation(side.original(place))
+
+
+def _takes_its_parameter_later(port: Front, own: int, true: int) -> int | None:
+    """The reference's twin of the port's layer, if another of its layers comes before that."""
+    side, other = port.side, port.side.other
+    given = [side.original(place) for place in side.values[own].inputs]
+    parameters = [at for at in given if side.values[at].is_learned and not side.is_activation(at)]
+    twins = {twin for at in parameters for twin in side.twins_of(at, port.tolerance)}
+    is_telling = all(side.alone[at].is_telling for at in parameters)
+    if not (is_telling and any(map(side.is_activation, given))) or _is_padding(other, true):
+        return None
+    users = (at for at in other.with_descendants([true]) if twins & set(other.values[at].inputs))
+    later = min(users, default=true)
+    return None if _closeness(other, later, true)[1] else later
+
+
+def _lacking(side: Side, last: int, own: int, missing: int, resumed: int) -> Parting:
+    """What the port lacks lies between `last` and `own`. The reference shows which it goes with."""
+    other = side.other
+    before = max(filter(other.is_activation, other.inputs_of_call(missing)), default=missing)
+    to_last, to_next = (_closeness(other, missing, at) for at in (other.original(before), resumed))
+    if to_next > to_last or (to_next == to_last and _is_written_beside(side, own, last)):
+        return Parting("forward pass", "port skips", own, missing)
+    return Parting("forward pass", "port lacks", side.first_made(last), missing)
+
+
+def _closeness(side: Side, one: int, other: int) -> tuple[int, bool]:
+    """How many of the outer layers two operations share, and whether they are in the same one."""
+    paths = [re.split("[./]", side.values[at].operation.module or "") for at in (one, other)]
+    shared = takewhile(lambda names: names[0] == names[1], zip(*paths, strict=False))
+    return len(list(shared)), paths[0] == paths[1]
+
+
+def _is_written_beside(side: Side, place: int, earlier: int) -> bool:
+    """Whether this is a function that the user calls in the block where that value was made.
+
+    What is missing between the two would then be written within this call, as in `relu(y + x)`.
+    """
+    own, before = side.values[place].operation, side.values[earlier].operation
+    return not own.layer and bool(own.module) and (before.module or "").startswith(own.module or "")
+
+
+def _past_padding(side: Side, place: int, others_kind: str) -> int:
+    """Padding is not to blame if what follows it is another operation than the other side's."""
+    is_innocent = "pad" not in others_kind and _kind(side, place) != others_kind
+    while is_innocent and _is_padding(side, place):
+        place = side.users[place][0]
+    return place
+
+
+def _is_padding(side: Side, place: int) -> bool:
+    return "pad" in family(side.values[place].operation) and bool(side.users[place])
+
+
+def _kind(side: Side, place: int) -> str:
+    """Padding is part of the convolution that follows it, on the other side."""
+    if _is_padding(side, place):
+        return _kind(side, side.users[place][0])
+    return family(side.values[place].operation)
+
+
+def _next_of_kind(side: Side, place: int, kind: str) -> int | None:
+    """An operation of this kind that takes the result of this one, which is of another kind."""
+    operation, waiting = side.values[place].operation, list(side.users[place])
+    seen = set(waiting)
+    while waiting and kind != family(operation):
+        own = side.values[user := waiting.pop()].operation
+        if family(own) == kind:
+            return user
+        if own.is_same_call(operation) or side.only_rearranges(user):
+            waiting += set(side.users[user]) - seen
+            seen.update(side.users[user])
+    return None
