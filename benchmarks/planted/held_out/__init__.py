@@ -1,0 +1,1 @@
+"""More PLACE and LOOP faults for each port, written without sight of the locator."""
