@@ -1,6 +1,9 @@
 """Score the places and causes that `diff` gives, on the faults that planted/ draws.
 
-python -m benchmarks.location_scoreboard [--seed 0] [--place 60] [--loop 60] [--two 25]
+python -m benchmarks.location_scoreboard [--seed 0] [--place 0] [--loop 0] [--two 15]
+
+Each held-out fault is planted once. The numbers are of further draws, from the faults that
+Lockstep was tuned on.
 
 Every planted fault is in its row's denominator, whatever its verdict.
 """
@@ -9,15 +12,16 @@ import argparse
 import os
 import tempfile
 from collections import Counter
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
 import lockstep
-from benchmarks.planted import Planted, plant
+from benchmarks.planted import Planted, each_held_out, plant
 from lockstep.results import Result
 
-COUNTS = {"place": 60, "loop": 60, "two": 25}
+COUNTS = {"place": 0, "loop": 0, "two": 15}
 ROWS = {
     "mismatch": "Planted faults that got `mismatch`",
     "layer": "Faults in the data or a pass, placed in the right layer",
@@ -60,14 +64,14 @@ def scores(group: str, planted: Planted, result: Result) -> dict[str, bool]:
     return found
 
 
-def score(seed: int, group: str, number: int) -> dict[str, bool]:
+def score(group: str, write: Callable[[Path], Planted]) -> dict[str, bool]:
     with tempfile.TemporaryDirectory() as folder:
-        planted = plant(seed * 10_000 + number, group, Path(folder))
+        planted = write(Path(folder))
         result = lockstep.diff(planted.reference, planted.port)
         found = scores(group, planted, result)
     if missed := [row for row, counts in found.items() if counts == row.startswith("wrong")]:
         said = str(result).rpartition("\n\n")[2]
-        print(f"{', '.join(missed)}: {group} {number}: {planted}\n{said}\n", flush=True)
+        print(f"{', '.join(missed)}: {group}: {planted}\n{said}\n", flush=True)
     return found
 
 
@@ -76,13 +80,17 @@ def main() -> None:
     for name, default in (COUNTS | {"seed": 0, "processes": 2}).items():
         parser.add_argument(f"--{name}", type=int, default=default)
     asked = parser.parse_args()
-    draws = [(number, group) for group in COUNTS for number in range(vars(asked)[group])]
-    numbers, groups = zip(*sorted(draws), strict=True)
+    draws = [
+        (group, partial(plant, asked.seed * 10_000 + number, group))
+        for group in COUNTS
+        for number in range(vars(asked)[group])
+    ]
+    groups, writers = zip(*each_held_out(asked.seed), *draws, strict=True)
     os.environ["OMP_NUM_THREADS"] = "1"
     counted: Counter[str] = Counter()
     runs: Counter[str] = Counter()
     with ThreadPoolExecutor(asked.processes) as pool:
-        for found in pool.map(partial(score, asked.seed), groups, numbers):
+        for found in pool.map(score, groups, writers):
             counted.update(row for row, counts in found.items() if counts)
             runs.update(found.keys())
     print("| | Count | Of |\n|---|---:|---:|")

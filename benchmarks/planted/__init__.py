@@ -4,6 +4,6 @@ A model wrote this without sight of the locator, so the places, lines and causes
 model-labelled. `plant` draws one case; `python -m benchmarks.planted` checks them all.
 """
 
-from benchmarks.planted.planter import GROUPS, Planted, plant
+from benchmarks.planted.planter import GROUPS, Planted, each_held_out, plant
 
-__all__ = ["GROUPS", "Planted", "plant"]
+__all__ = ["GROUPS", "Planted", "each_held_out", "plant"]

@@ -11,7 +11,7 @@ import tempfile
 from pathlib import Path
 from random import Random
 
-from benchmarks.planted.pairs import PAIRS, SCRIPTS, Pair
+from benchmarks.planted.pairs import HELD_OUT, PAIRS, SCRIPTS, Pair
 from benchmarks.planted.planter import write
 
 ROUNDING = 1e-6  # relative; the correct pairs' losses agree to about 3e-7
@@ -62,7 +62,7 @@ def main() -> int:
     sys.path.insert(0, str(SCRIPTS))
     passed = True
     with tempfile.TemporaryDirectory() as folder:
-        for pair in PAIRS:
+        for pair in PAIRS + HELD_OUT:
             compile_all(pair, Path(folder))
             print(f"{pair.family}: {len(pair.place)} place faults, {len(pair.loop)} loop faults")
             if pattern:

@@ -1,6 +1,7 @@
 """The correct pairs, each with the faults that fit its port."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from importlib import import_module
 from pathlib import Path
 
 from benchmarks.planted.fault import Fault
@@ -50,3 +51,12 @@ PAIRS = [
     pair("transformer", "Keras", transformer_keras, "transformer_data", depth=3),
     pair("transformer", "Flax", transformer_flax, "transformer_data", depth=3),
 ]
+
+
+def held_out(pair: Pair) -> Pair:
+    """With other faults, which Lockstep was not tuned on."""
+    faults = import_module(f"benchmarks.planted.held_out.{pair.port.stem}")
+    return replace(pair, place=faults.PLACE, loop=faults.LOOP)
+
+
+HELD_OUT = [held_out(pair) for pair in PAIRS]

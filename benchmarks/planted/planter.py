@@ -1,13 +1,16 @@
 """Draw a pair and its faults, and write the faulty port with the right answer."""
 
 import shutil
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
+from itertools import product
 from pathlib import Path
 from random import Random
 
 from benchmarks.planted.edits import NoSuchLineError, apply, changed, find
 from benchmarks.planted.fault import STAGES, Fault
-from benchmarks.planted.pairs import PAIRS, Pair
+from benchmarks.planted.pairs import HELD_OUT, PAIRS, Pair
 
 GROUPS = ("place", "loop", "two")
 
@@ -59,6 +62,15 @@ def plant(seed: int, group: str, folder: Path) -> Planted:
                 return write(pair, faults, folder)
             except NoSuchLineError:  # one edit rewrote the text that the other needs
                 continue
+
+
+def each_held_out(seed: int) -> Iterator[tuple[str, Callable[[Path], Planted]]]:
+    """Every such fault's group, and the function that writes it into a folder."""
+    random = Random(seed)
+    for pair, group in product(HELD_OUT, ("place", "loop")):
+        for fault in getattr(pair, group):
+            block = random.choice(fault.blocks or range(pair.depth))
+            yield group, partial(write, pair, [fault.in_block(block)])
 
 
 def independent(first: Fault, second: Fault) -> bool:

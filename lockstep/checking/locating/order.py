@@ -46,7 +46,9 @@ def _in_the_batch(front: Front, source: int) -> Parting | None:
         twins = side.twins(side.alone[place], tolerance)
         pairs = [(_of_one_row(data), _of_one_row(twin.fingerprint)) for twin in twins]
         made_of_it = side.with_descendants([place]) & before
-        orders = (_orders(side, own, tolerance) for own in made_of_it if side.is_activation(own))
+        # One turn of a loop shows nothing, since its twin may be another turn.
+        whole = (own for own in made_of_it if side.values[own].site not in side.together)
+        orders = (_orders(side, own, tolerance) for own in whole if side.is_activation(own))
         if are_misordered(side, pairs, tolerance, "data") and True not in set().union(*orders):
             return Parting("forward pass", "order", place, twins[0].members[0])
     return None

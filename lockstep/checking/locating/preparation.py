@@ -34,8 +34,8 @@ def _changed_before_it_was_cut(side: Side, data: Fingerprint) -> Operation | Non
 
 
 def reordered_at(side: Side, data: Fingerprint) -> Operation | None:
-    """The first array with rows like the data's, that the other side has in another order."""
-    for array in (own for own in side.trace.arrays if _is_like(own, data)):
+    """The first array of the data's kind that the other side has in another order."""
+    for array in (own for own in side.trace.arrays if own.fingerprint.is_whole == data.is_whole):
         twins = ((array.fingerprint, twin) for twin in _twins(array, side.other))
         if are_misordered(side, twins, SAME_ARRAY, "data"):
             return array.operation
