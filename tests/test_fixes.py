@@ -6,6 +6,7 @@ from functools import partial
 import pytest
 
 import lockstep
+from tests import small_model
 from tests.loop import by_hand, in_keras, in_torch, set_up
 
 plain = partial(in_torch, decays=(0, 0), clip=None)
@@ -22,6 +23,12 @@ def as_keras_adds_it(optimizer, step):
 
 def forgets(optimizer, step):
     optimizer.state.clear()
+
+
+def zeroes_moments(optimizer, step):
+    for state in optimizer.state.values() if step == 6 else ():
+        state["exp_avg"].zero_()
+        state["exp_avg_sq"].zero_()
 
 
 def with_the_rate_inside(optimizer, step):
@@ -90,6 +97,7 @@ CASES = [
         {"options": {"global_clipnorm": 0.5}},
     ),
     Case("optimizer-state-reset", in_torch, {"reset_at": 6}, "anew at step 6"),
+    Case("optimizer-state-reset", in_torch, {"each_step": zeroes_moments}, "anew at step 6"),
     Case("optimizer-state-reset", rmsprop, {"each_step": forgets}, "anew at every step"),
     Case("gradient-clipping", in_torch, {"clips_until": 3}, "at step 4, the reference clips"),
     Case(
@@ -135,6 +143,7 @@ def test_a_cause_is_named_and_its_fix_works(checked, case):
         ({"ahead": 1, "reset_at": 6}, {"schedule", "optimizer-state-reset"}),
         ({"clip": None, "decays": (0, 0)}, {"gradient-clipping", "decay-strength"}),
         ({"rolls": 1, "options": {"eps": 1e-6}}, {"different-data", "adam-epsilon"}),
+        ({"ahead": 1, "frozen": "gain"}, {"schedule", "frozen-parameter"}),
         ({"ahead": 1, "eval_from": 5}, {"schedule", "eval-mode"}),
         ({"momentum": 0.9, "faster": 1.001}, {"norm-momentum", "learning-rate"}),
     ],
@@ -149,6 +158,7 @@ def test_two_faults_are_both_named(checked, faults, causes):
     [
         ({"input_factor": 0.5}, set()),
         ({"input_factor": 0.5, "momentum": 0.9}, {"norm-momentum"}),
+        ({"input_factor": 0.5, "clears": False}, {"stale-gradient"}),
         ({"input_factor": 0.5, "reduction": "sum"}, {"sum-not-mean"}),
     ],
 )
@@ -221,7 +231,7 @@ def test_a_tensor_that_is_not_finite_is_not_called_frozen(checked):
     assert (result.verdict, result.causes) == ("mismatch", [])
 
 
-def adversaries(betas):
+def adversaries(betas, clears=True):
     import torch
 
     torch.manual_seed(0)
@@ -232,7 +242,7 @@ def adversaries(betas):
     ]
     for noise in torch.randn(5, 2, 8, 3):
         for optimizer, x, sign in zip(optimizers, noise, (1, -1), strict=True):
-            optimizer.zero_grad()
+            optimizer.zero_grad() if clears or sign > 0 else None
             (sign * critic(maker(x).tanh()).sin().mean()).backward()
             optimizer.step()
 
@@ -240,3 +250,20 @@ def adversaries(betas):
 def test_two_optimizers_that_take_turns_are_each_replayed():
     result = lockstep.diff(partial(adversaries, (0.9, 0.999)), partial(adversaries, (0.5, 0.999)))
     assert result.causes == ["adam-betas"], str(result)
+
+
+def test_one_of_two_optimizers_may_lack_its_zero_grad():
+    reference = partial(adversaries, (0.9, 0.999))
+    result = lockstep.diff(reference, partial(reference, clears=False))
+    assert result.causes == ["stale-gradient"], str(result)
+
+
+def test_dropout_in_one_more_layer_is_named_though_its_rate_is_the_same(checked):
+    def dropped(hidden):
+        import torch
+
+        return torch.nn.functional.dropout(hidden, 0.1).sin().cos()
+
+    reference = partial(small_model.in_torch, dropout=0.1, layer=lambda hidden: hidden.sin().cos())
+    result = checked(partial(reference, layer=dropped), reference, *small_model.set_up())
+    assert result.causes == ["dropout-rate"], str(result)

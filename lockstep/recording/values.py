@@ -40,6 +40,8 @@ SPARSE_NORM = "sparse_norm"
 
 It leaves the rows of a repeated token unsummed, so that is another norm than PyTorch's.
 """
+NOT_CLEARED = "not_cleared"
+"""A setting in an inquiry: PyTorch's gradients were not cleared since this group's last update."""
 LOOPS_LIMIT, LOOPS_NORM = "clipped_in_loop_at", "clipped_in_loop_from"
 """Settings of a loop that calls PyTorch's `clip_grad_norm_`: its limit, and the norm it found."""
 

@@ -41,7 +41,8 @@ def _takes_its_parameter_later(port: Front, own: int, true: int) -> int | None:
         return None
     users = (at for at in other.with_descendants([true]) if twins & set(other.values[at].inputs))
     later = min(users, default=true)
-    return None if _closeness(other, later, true)[1] else later
+    modules = {other.values[at].operation.module or "" for at in (later, true)}
+    return later if len(modules) > 1 else None
 
 
 def _lacking(side: Side, last: int, own: int, missing: int, resumed: int) -> Parting:
@@ -51,14 +52,15 @@ def _lacking(side: Side, last: int, own: int, missing: int, resumed: int) -> Par
     to_last, to_next = (_closeness(other, missing, at) for at in (other.original(before), resumed))
     if to_next > to_last or (to_next == to_last and _is_written_beside(side, own, last)):
         return Parting("forward pass", "port skips", own, missing)
-    return Parting("forward pass", "port lacks", side.first_made(last), missing)
+    last = last if side.cut_from(last) is None else side.first_made(last)
+    return Parting("forward pass", "port lacks", last, missing)
 
 
-def _closeness(side: Side, one: int, other: int) -> tuple[int, bool]:
-    """How many of the outer layers two operations share, and whether they are in the same one."""
-    paths = [re.split("[./]", side.values[at].operation.module or "") for at in (one, other)]
+def _closeness(side: Side, one: int, other: int) -> tuple[int, int]:
+    """How many of the outer layers two operations share, and how near their depths are."""
+    paths = [re.findall("[^./]+", side.values[at].operation.module or "") for at in (one, other)]
     shared = takewhile(lambda names: names[0] == names[1], zip(*paths, strict=False))
-    return len(list(shared)), paths[0] == paths[1]
+    return len(list(shared)), -abs(len(paths[0]) - len(paths[1]))
 
 
 def _is_written_beside(side: Side, place: int, earlier: int) -> bool:

@@ -1,6 +1,6 @@
 """Equal values in another order, as a wrong transpose, reshape or flatten leaves them."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from itertools import product
 from operator import itemgetter
@@ -33,18 +33,21 @@ def in_the_order(port: Front, own: int, reference: Front, true: int) -> Parting 
         if wrong and not (wrong[1:] and "parameter" in (_role(side, at) for at, _ in wrong)):
             one, other = wrong[0]
             places = _first_misordered(port, one, own), _first_misordered(reference, other, true)
-            return Parting("forward pass", "order", *places)
-    return _in_the_batch(port, own)
+            in_the_layer = Parting("forward pass", "order", *places)
+            return _in_the_batch(port, own, lambda data: data) or in_the_layer
+    return _in_the_batch(port, own, _of_one_row)
 
 
-def _in_the_batch(front: Front, source: int) -> Parting | None:
+def _in_the_batch(
+    front: Front, source: int, compared: Callable[[Fingerprint], Fingerprint]
+) -> Parting | None:
     """Tokens in another order keep their twins up to the first layer that minds their order."""
     side, tolerance = front.side, front.tolerance
     before = side.with_ancestors([source])
-    for place in front.data(own for own in before if not side.values[own].inputs):
+    for place in front.data(own for own in before if side.values[own].operation.module is None):
         data = side.values[place].fingerprint
         twins = side.twins(side.alone[place], tolerance)
-        pairs = [(_of_one_row(data), _of_one_row(twin.fingerprint)) for twin in twins]
+        pairs = [(compared(data), compared(twin.fingerprint)) for twin in twins]
         made_of_it = side.with_descendants([place]) & before
         # One turn of a loop shows nothing, since its twin may be another turn.
         whole = (own for own in made_of_it if side.values[own].site not in side.together)
@@ -55,7 +58,7 @@ def _in_the_batch(front: Front, source: int) -> Parting | None:
 
 
 def _of_one_row(own: Fingerprint) -> Fingerprint:
-    """The order of a batch's rows changes no loss."""
+    """The order of a batch's rows changes no loss, unless its labels keep theirs."""
     return replace(own, order=np.append(np.nan, own.order[1:])[: len(own.order)])
 
 

@@ -64,10 +64,10 @@ def _operation(side: Side, place: int | None, parting: Parting) -> Operation | N
     if place is None:
         return None
     value, in_numpy = side.values[place], None
-    if parting.fault_in == "data" and parting.how == "order":
-        in_numpy = reordered_at(side, value.fingerprint)
-    elif parting.fault_in == "data" and not value.inputs:
-        in_numpy = prepared_at(side, value.fingerprint)
+    if parting.fault_in == "data":
+        is_fresh = parting.how == "input" and not value.inputs
+        in_numpy = prepared_at(side, value.fingerprint) if is_fresh else None
+        in_numpy = in_numpy or reordered_at(side, value.fingerprint)
     return in_numpy or value.operation
 
 

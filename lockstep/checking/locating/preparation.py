@@ -21,16 +21,14 @@ def prepared_at(side: Side, data: Fingerprint) -> Operation | None:
 
 
 def _changed_before_it_was_cut(side: Side, data: Fingerprint) -> Operation | None:
-    """The last line that gave other values to an array which both sides had, such as a text."""
-    shared: dict[str, list[int]] = {}
-    changed = None
+    """The first other version of an array that both sides had, such as a text with its labels."""
+    shared = []
     for array in (own for own in side.trace.arrays if own.fingerprint.is_whole == data.is_whole):
-        name, shape = array.operation.name, array.fingerprint.shape
         if _twins(array, side.other):
-            shared[name] = shape
-        elif shared.pop(name, None) == shape:
-            changed = array.operation
-    return changed
+            shared.append(array.fingerprint.shape)
+        elif array.fingerprint.shape in shared:
+            return array.operation
+    return None
 
 
 def reordered_at(side: Side, data: Fingerprint) -> Operation | None:

@@ -57,7 +57,13 @@ class Gradients:
         return bool(self.gaps[np.isfinite(self.gaps)].max(initial=0) > self.same)
 
     def is_kept_by(self, side: Seen) -> bool:
-        """Whether the first gradient that differs has the side's last one in it once more."""
+        """Whether the first gradient that differs has the side's last one in it once more.
+
+        Behind another fault no gradient agrees, but PyTorch still shows that it was not cleared.
+        """
+        marks = [own.was_not_cleared for own in self.inquired.seen]
+        if side.was_not_cleared and not all(marks):
+            return True
         own, true = self._sides if side is self.inquired.seen[0] else self._sides[::-1]
         extra = np.nan_to_num(own.gradients - true.gradients)
         sizes, wholes = (np.linalg.norm(t, axis=1) for t in (extra, np.nan_to_num(true.gradients)))

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from lockstep.checking.causes import against_reference, both_sides
-from lockstep.checking.locating.names import settings_of
+from lockstep.checking.locating.names import family, settings_of
 from lockstep.checking.locating.parting import Parting
 from lockstep.checking.locating.search import Search
 from lockstep.checking.locating.twins import Side, Whole
@@ -35,6 +35,7 @@ def at_the_parting(inquired: Inquired, search: Search, parting: Parting) -> Iter
         yield against_reference("different-data", detail)
     if parting.fault_in == "forward pass":
         yield from _other_mode(inquired, own.operation, true.operation)
+        yield from _dropout_on_one_side(parting, own.operation, true.operation)
         yield from _mean_of_means(search)
 
 
@@ -125,6 +126,16 @@ def _other_mode(inquired: Inquired, own: Operation, true: Operation) -> Iterator
     if any(_has_a_mode(o) and settings_of(o).get("training") is False for o in operations):
         said = (f"is in {'training' if mode else 'evaluation'} mode" for mode in reversed(modes))
         yield against_reference("eval-mode", f"at step {inquired.step}, {both_sides(*said)}")
+
+
+def _dropout_on_one_side(parting: Parting, own: Operation, true: Operation) -> Iterator[Diagnosis]:
+    """The sides' rates may be the same, if the other side has that rate in another layer."""
+    is_the_ports = parting.how == "reference lacks"
+    extra = own if is_the_ports else true
+    is_lacking = is_the_ports or parting.how in ("port lacks", "port skips")
+    if is_lacking and family(extra) == "dropout":
+        said = "has none there", f"has dropout in {extra.module or 'its forward pass'}"
+        yield against_reference("dropout-rate", both_sides(*(said if is_the_ports else said[::-1])))
 
 
 def _has_a_mode(operation: Operation) -> bool:

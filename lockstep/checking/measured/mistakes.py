@@ -4,6 +4,7 @@ Each test reads those tensors or makes a brief run, and yields what it confirms.
 """
 
 from collections.abc import Iterator
+from itertools import compress
 
 import numpy as np
 
@@ -77,7 +78,8 @@ def _used_transposed(suspect: Suspect) -> Iterator[Diagnosis]:
 
 
 def _frozen(suspect: Suspect) -> Iterator[Diagnosis]:
-    port, (_, names) = suspect.port, suspect.first_wrong
+    port = suspect.port
+    names = compress(port.shapes, (suspect.comparison.shares[:, 1:] > 1).any(axis=0))
     moves = lengths.moves(port, suspect.reference.start).whole[:, 1:]
     # The first step also holds the rounding of the start, where that was cast.
     cast = OWN_ROUNDING * suspect.comparison.format.unit * lengths.sizes(port.until(1))[0, 1:]

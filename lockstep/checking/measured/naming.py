@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from lockstep.checking.causes import against_reference, both_sides
-from lockstep.checking.measured import in_passes
+from lockstep.checking.measured import in_passes, lengths
 from lockstep.checking.measured.gates import Gated
 from lockstep.checking.measured.mistakes import in_first_steps
 from lockstep.checking.measured.optimizers.differences import differences
@@ -16,11 +16,7 @@ from lockstep.recording.formats import FLOAT32
 from lockstep.results import Diagnosis
 from lockstep.running.subjects import Generator, Subject
 
-ALSO_EXPLAINS = {
-    "eval-mode": "dropout-rate",
-    "schedule": "frozen-parameter",
-    "sum-not-mean": "loss-scale",
-}
+ALSO_EXPLAINS = {"eval-mode": "dropout-rate", "sum-not-mean": "loss-scale"}
 """The second is then only how the first looks."""
 IN_THE_OPTIMIZER = {"learning-rate", "decay-strength", "stale-gradient"}
 """The first steps alone can take another of the optimizer's mistakes for one of these."""
@@ -47,8 +43,17 @@ def causes_of(gated: Gated, port: Subject | None, where: Whereabouts | None) -> 
         found.append(against_reference("loss-logging"))
 
     ids = [own.id for own in found]
-    shown = (id for id in dict.fromkeys(ids) if id not in map(ALSO_EXPLAINS.get, ids))
-    return [found[ids.index(id)] for id in shown]
+    explained = set(map(ALSO_EXPLAINS.get, ids))
+    if "schedule" in ids and _stands_still(gated):  # as at a rate of zero
+        explained.add("frozen-parameter")
+    return [found[ids.index(id)] for id in dict.fromkeys(ids) if id not in explained]
+
+
+def _stands_still(gated: Gated) -> bool:
+    """Whether the port moves none of its parameters after the first step."""
+    port = gated.deciding.port
+    is_parameter = [False, *(tensor.kind == "parameter" for tensor in port.tensors)]
+    return not lengths.moves(port, {}).whole[1:, is_parameter].any()
 
 
 def _in_first_steps(gated: Gated, port: Subject | None) -> Iterator[Diagnosis]:

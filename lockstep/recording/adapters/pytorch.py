@@ -25,7 +25,7 @@ from lockstep.recording.adapters.torch_models import Models
 from lockstep.recording.patching import Call, Depth, wrap
 from lockstep.recording.plan import Step
 from lockstep.recording.tensors import overwrite, snapshot, to_array
-from lockstep.recording.values import LOOPS_LIMIT, LOOPS_NORM, Settings
+from lockstep.recording.values import LOOPS_LIMIT, LOOPS_NORM, NOT_CLEARED, Settings
 from lockstep.recording.watch import Watch, settings_of
 from lockstep_spec import Array
 
@@ -39,6 +39,8 @@ class Adapter:
         """Those that took gradients when their optimizer was made. A GAN may switch that later."""
         self._followed = 0
         """How many of the optimized have been found in the models."""
+        self._used_gradients: dict[int, bool] = {}
+        """The tensors that still hold what their last update took, and whether it was added to."""
         self._closure_has_run = False
         self._disarm: Callable[[], None] | None = None
         self._stepping, self._in_backward = 0, Depth()
@@ -181,6 +183,10 @@ class Adapter:
                 is_loss = grad_tensors is None and all(map(torch.is_tensor, tree_leaves(tensors)))
                 losses = (leaf.detach().sum() for leaf in tree_leaves(tensors))
                 self._losses.append((sum(losses), self._loss_scale) if is_loss else None)
+            held = (t for t in self._optimized if id(t) in self._used_gradients)
+            self._used_gradients = {
+                id(t): True for t in held if t.grad is not None and t.grad.any()
+            }
             original(tensors, grad_tensors, *more, **named)
         if outermost and self._watch.wants_raw_gradients:
             waiting = (tensor for tensor in self._optimized if id(tensor) not in self._gradients)
@@ -220,11 +226,19 @@ class Adapter:
         self._closure_has_run = False
         groups, wanted = optimizer.param_groups, self._watch.wants_gradients
         name, more = type(optimizer).__name__, {"params": None, **self._clipping}
-        self._stepped[optimizer] = [settings_of(name, g | more) for g in groups]
+        self._stepped[optimizer] = [settings_of(name, g | more) | self._clearing(g) for g in groups]
         self._gradients |= _gradients_of(t for group in groups if wanted for t in group["params"])
         self._wait_for_forward()
         if not self._found_models().has_modules:  # no forward pass will show where the step ends
             self._close_if_all_stepped()
+
+    def _clearing(self, group: dict[str, Any]) -> Settings:
+        if not self._watch.wants_raw_gradients:
+            return {}
+        dense = [id(t) for t in group["params"] if t.grad is not None and not t.grad.is_sparse]
+        is_stale = any(map(self._used_gradients.get, dense))
+        self._used_gradients |= dict.fromkeys(dense, False)
+        return {NOT_CLEARED: is_stale}
 
     def _close_if_all_stepped(self) -> None:
         groups = (group for optimizer in self._stepped for group in optimizer.param_groups)

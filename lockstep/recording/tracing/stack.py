@@ -87,7 +87,9 @@ def operation_here(
         name = name if layers.has_whole_operations else layer.kind
     elif not layers.has_whole_operations and (public := _public_function(stack[:users])):
         name, settings = public.f_code.co_name, plain_settings(_arguments(public))
-    line = _line_of(stack[users]) if stack[users:] else None
+    # A user's subclass of a library's layer only passes the call on.
+    callers = (f for f, own in pairs[users:] if is_users(f) and not (layer and own is running[-1]))
+    line = next(map(_line_of, callers), None)
     module = None
     if running:
         is_called = any(own is running[-1] for own in _layers_at_work(stack, layers, *CALLS))
@@ -124,6 +126,9 @@ def _plain(value: Any) -> Any:
 
 def _mode(layers_frames: list[FrameType]) -> dict[str, bool]:
     for frame in layers_frames:
+        layer = frame.f_locals["self"]
+        if hasattr(layer, "moving_mean") and not layer.trainable:  # Keras then infers in any mode
+            return {"training": False}
         for name in MODES.keys() & set(frame.f_code.co_varnames):
             return {"training": bool(frame.f_locals.get(name)) == MODES[name]}
     return {}

@@ -102,7 +102,8 @@ class Search:
     def _edits(self, best: Replay, tensors: Array) -> Iterator[tuple[Rule, list[str]]]:
         rule, is_off = best.rule, (self._misfits(best)[:, tensors] > 1).any(axis=1)
         if step := int(np.argmax(is_off)):
-            yield replace(rule, reset_at=step + 1), []
+            for keeps_count in False, True:
+                yield replace(rule, reset_at=step + 1, keeps_count=keeps_count), []
         yield from edits_of(rule, self.other)
         lengths = np.nan_to_num(self.evidence.lengths)
         largest = np.abs(np.nan_to_num(self.evidence.gradients)).max(axis=1)

@@ -88,7 +88,9 @@ def replay(rule: Rule, evidence: Evidence, like: Replay | None = None) -> Replay
     state = _State(*np.zeros((4, evidence.before.shape[1])))
     for row, before in enumerate(np.nan_to_num(evidence.before)):
         if rule.is_always_reset or row + 1 == rule.reset_at:
-            state = _State(*np.zeros((4, len(before))))._replace(kept=state.kept)
+            state = _State(*np.zeros((4, len(before))))._replace(
+                kept=state.kept, steps=state.steps * rule.keeps_count
+            )
         gradient = clipped(rule, evidence, row, evidence.gradients[row] + state.kept)
         is_stepped = np.isfinite(gradient)  # as a GAN's two optimizers take turns
         direction, carried, after = _step(rule, state, np.nan_to_num(gradient), before)

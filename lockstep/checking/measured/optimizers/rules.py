@@ -52,6 +52,8 @@ class Rule:
     slack: float = 0.0
     keeps_gradients: bool = False
     reset_at: int | None = None
+    keeps_count: bool = False
+    """Whether its count of steps outlasts that reset."""
     is_always_reset: bool = False
 
 
