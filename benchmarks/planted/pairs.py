@@ -54,7 +54,7 @@ PAIRS = [
 
 
 def held_out(pair: Pair) -> Pair:
-    """With other faults, which Lockstep was not tuned on."""
+    """With the newest faults, whose first run is the scoreboard's."""
     faults = import_module(f"benchmarks.planted.held_out.{pair.port.stem}")
     return replace(pair, place=faults.PLACE, loop=faults.LOOP)
 
