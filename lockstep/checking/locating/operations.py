@@ -69,7 +69,8 @@ def _is_written_beside(side: Side, place: int, earlier: int) -> bool:
     What is missing between the two would then be written within this call, as in `relu(y + x)`.
     """
     own, before = side.values[place].operation, side.values[earlier].operation
-    return not own.layer and bool(own.module) and (before.module or "").startswith(own.module or "")
+    block = own.module or ""
+    return bool(block) and not own.layer and (before.module or "").startswith(block)
 
 
 def _past_padding(side: Side, place: int, others_kind: str) -> int:

@@ -137,15 +137,11 @@ def _same_order(
         return axis[0] == twin[0] and (np.isnan(apart) or apart <= tolerance * one.sums[0, 0])
 
     # Layouts differ in where the channels or the heads are, which is the second or the third axis.
-    shows_layout = (
-        role != "parameter" and len(one.shape) >= IMAGE_AXES and one.shape[1] != one.shape[2]
-    )
-    if one.shape == other.shape and (
-        shows_layout or side.trace.framework == side.other.trace.framework
-    ):
+    is_image_like = role != "parameter" and len(one.shape) >= IMAGE_AXES
+    shows_layout = is_image_like and one.shape[1] != one.shape[2]
+    has_one_layout = shows_layout or side.trace.framework == side.other.trace.framework
+    if one.shape == other.shape and has_one_layout:
         return all(map(is_same, own, true))
-    if (
-        role == "data" and len(one.shape) >= IMAGE_AXES
-    ):  # in every layout, height comes before width
+    if is_image_like and role == "data":  # in every layout, height comes before width
         return all(map(is_same, *(sorted(axes, key=itemgetter(0)) for axes in (own, true))))
     return all(any(is_same(axis, twin) for twin in true) for axis in own)

@@ -11,6 +11,7 @@ from lockstep.checking.locating.parting import Parting
 from lockstep.checking.locating.search import Search
 from lockstep.checking.locating.twins import Side, Whole
 from lockstep.checking.measured.inquiry import Inquired
+from lockstep.checking.measured.randomness import other_rates
 from lockstep.recording.fingerprints import Fingerprint, distance, joined
 from lockstep.recording.traces import Operation, Trace
 from lockstep.results import Diagnosis, listing
@@ -35,7 +36,7 @@ def at_the_parting(inquired: Inquired, search: Search, parting: Parting) -> Iter
         yield against_reference("different-data", detail)
     if parting.fault_in == "forward pass":
         yield from _other_mode(inquired, own.operation, true.operation)
-        yield from _dropout_on_one_side(parting, own.operation, true.operation)
+        yield from _dropout_on_one_side(inquired, parting, own.operation, true.operation)
         yield from _mean_of_means(search)
 
 
@@ -128,12 +129,19 @@ def _other_mode(inquired: Inquired, own: Operation, true: Operation) -> Iterator
         yield against_reference("eval-mode", f"at step {inquired.step}, {both_sides(*said)}")
 
 
-def _dropout_on_one_side(parting: Parting, own: Operation, true: Operation) -> Iterator[Diagnosis]:
-    """The sides' rates may be the same, if the other side has that rate in another layer."""
-    is_the_ports = parting.how == "reference lacks"
-    extra = own if is_the_ports else true
-    is_lacking = is_the_ports or parting.how in ("port lacks", "port skips")
-    if is_lacking and family(extra) == "dropout":
+def _dropout_on_one_side(
+    inquired: Inquired, parting: Parting, own: Operation, true: Operation
+) -> Iterator[Diagnosis]:
+    """Where both sides have the same rates, and one has them in more layers."""
+    if parting.how not in ("reference lacks", "port lacks", "port skips"):
+        return
+    is_the_ports, examination = parting.how == "reference lacks", inquired.examination
+    extra, runs = own, (examination.port, examination.base)
+    if not is_the_ports:
+        extra, runs = true, runs[::-1]
+    # A dropout that only lacks its scale looks the same in a trace, but masks as many values.
+    more, fewer = (sum(mask.elements or np.nan for mask in run.masks) for run in runs)
+    if family(extra) == "dropout" and more > fewer and not other_rates(*runs):
         said = "has none there", f"has dropout in {extra.module or 'its forward pass'}"
         yield against_reference("dropout-rate", both_sides(*(said if is_the_ports else said[::-1])))
 
