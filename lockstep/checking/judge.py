@@ -53,6 +53,11 @@ def judge(comparison: Comparison, *others: Comparison) -> Finding:
     return _agreement(blank, [comparison, *others])
 
 
+def wrong_forward_pass(row: int, message: str = "") -> Finding:
+    """For a loss that is shown to be wrong by other means than its budget."""
+    return Finding(Mismatch(Divergence(row + 1, "loss"), fault_in="forward pass"), message, row)
+
+
 def names_of(names: Iterable[str]) -> str:
     return listing(names, NAMES_SHOWN)
 

@@ -83,10 +83,8 @@ def is_users(frame: FrameType) -> bool:
 def frames() -> Iterator[FrameType]:
     frame = inspect.currentframe()
     while frame := frame and frame.f_back:
-        is_a_dataclass = (frame.f_code.co_filename, frame.f_code.co_name) == (
-            "<string>",
-            "__init__",
-        )
+        code = frame.f_code
+        is_a_dataclass = code.co_name == "__init__" and code.co_filename == "<string>"
         if not (OURS.match(module_of(frame)) or is_a_dataclass):
             yield frame
 

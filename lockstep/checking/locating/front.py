@@ -56,8 +56,10 @@ class Front:
         """With their ancestors. But a sequence's first step does not vouch for the whole of it."""
         side, found = self.side, set(right)
         for place in reversed(range(len(side.values))):
-            users, pieces = found.intersection(side.users[place]), side.pieces(place)
-            if users - pieces or (users and not pieces - found - twinned):
+            if place in found or not (users := found.intersection(side.users[place])):
+                continue
+            pieces = side.pieces(place)
+            if users - pieces or not pieces - found - twinned:
                 found.add(place)
         return found
 

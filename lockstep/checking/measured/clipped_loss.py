@@ -4,13 +4,16 @@ A script's loss may be off by a factor that its loop applies elsewhere. But then
 the right size by the time that it is clipped.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from lockstep.checking.comparison import Comparison
+from lockstep.checking.judge import wrong_forward_pass
 from lockstep.checking.measured.optimizers.rules import CLIP_SETTINGS
 from lockstep.recording.formats import FLOAT32
 from lockstep.recording.values import LOOPS_LIMIT, LOOPS_NORM, Recording, Settings
-from lockstep.results import Divergence, Finding, Mismatch
+from lockstep.results import Finding
 from lockstep_spec import Array
 
 LEAST_FACTOR = 1e-3  # its distance from 1: far more than float32 does to a gradient's length
@@ -38,8 +41,7 @@ def hidden_by_clipping(comparison: Comparison, base: Recording, finding: Finding
                 f"The port's loss is {factor:.6g} times the reference's, and so is its gradient. "
                 "Clipping hides that from the updates, but only as long as it acts at every step."
             )
-            evidence = Mismatch(Divergence(row + 1, "loss"), fault_in="forward pass")
-            return Finding(evidence, message, row, judged_as=finding.judged_as)
+            return replace(wrong_forward_pass(row, message), judged_as=finding.judged_as)
     return None
 
 

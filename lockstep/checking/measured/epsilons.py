@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
+from lockstep.checking.judge import wrong_forward_pass
 from lockstep.checking.locating.names import epsilon_of
 from lockstep.checking.locating.search import TOLERANCES
 from lockstep.checking.locating.twins import Side
@@ -23,7 +24,6 @@ from lockstep.recording.plan import Plan
 from lockstep.recording.samples import Inquiry
 from lockstep.recording.steering import Nudge, Steering
 from lockstep.recording.values import Recording
-from lockstep.results import Divergence, Finding, Mismatch
 from lockstep.running.subjects import Subject
 from lockstep.storage.recordings import Stored
 from lockstep_spec import Array
@@ -55,8 +55,7 @@ def in_view_of_epsilons(examination: Examination, port: Subject, pins_path: Path
     if not proof:
         return examination
     message = f"The losses differ by only {gaps[row]:.1e} of their size, but that is no rounding: "
-    evidence = Mismatch(Divergence(row + 1, "loss"), fault_in="forward pass")
-    return replace(examination, finding=Finding(evidence, message + proof, row))
+    return replace(examination, finding=wrong_forward_pass(row, message + proof))
 
 
 def _when_shrunk(examination: Examination, port: Subject) -> str:

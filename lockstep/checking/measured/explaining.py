@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from lockstep.checking.causes import IN_SETTINGS
+from lockstep.checking.judge import wrong_forward_pass
 from lockstep.checking.locating.places import first_in
 from lockstep.checking.measured import in_passes
 from lockstep.checking.measured.circumstances import only_with
@@ -18,7 +19,7 @@ from lockstep.checking.precision import computed_in
 from lockstep.recording.formats import FLOAT32
 from lockstep.recording.plan import Plan
 from lockstep.recording.samples import Inquiry
-from lockstep.results import Diagnosis, Divergence, Finding, Inconclusive, Location, Mismatch
+from lockstep.results import Diagnosis, Finding, Inconclusive, Location
 from lockstep.running.subjects import Subject
 
 IN_NO_OPERATION = {"initial-values", "loss-after-update"}
@@ -108,8 +109,7 @@ def _in_a_later_pass(first: Inquired, port: Subject, pins_path: Path) -> list[Di
     is_wrong = examination.comparison.shares[: first.equal_steps, 0] > 1
     if not is_wrong.any():
         return []
-    row = int(np.argmax(is_wrong))
-    later = Finding(Mismatch(Divergence(row + 1, "loss"), fault_in="forward pass"), "", row)
+    later = wrong_forward_pass(int(np.argmax(is_wrong)))
     inquired = inquire(replace(examination, finding=later), port, first.start, pins_path)
     where = Whereabouts(inquired) if inquired else None
     if not (where and where.search and where.parting):

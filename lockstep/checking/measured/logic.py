@@ -94,17 +94,14 @@ UNNUDGED = Yardstick("floor", lambda own: budget_of(own, floor_of(own)), FLOAT32
 def _inexact_budget(runs: SideBySide, row: int) -> Budget:
     """It takes a dozen runs, which are spared where nothing that they find could save the port."""
     floor = UNNUDGED.applied(runs.measurement)
-    apart, moves = (
-        lengths.apart(runs.base, runs.port, steps=len(floor)).step,
-        floor.tables["movement"],
-    )
+    apart = lengths.apart(runs.base, runs.port, steps=len(floor)).step
+    moves = floor.tables["movement"]
     learning = (moves > 0) & runs.measurement.is_parameter
     first = row + int(np.argmax(learning[row:].any(axis=1)))  # a warm-up may begin at zero
     errors = apart[first, learning[first]] / moves[first, learning[first]]
     is_gross = errors.size and np.median(errors) > BEYOND_CONSTANTS
-    return (
-        floor if is_gross and apart[row, 0] > floor.tables["step"][row, 0] else runs.budget(INEXACT)
-    )
+    loss_is_wrong = apart[row, 0] > floor.tables["step"][row, 0]
+    return floor if is_gross and loss_is_wrong else runs.budget(INEXACT)
 
 
 def _exact_steps(runs: SideBySide, exact: Budget) -> int:
