@@ -5,7 +5,7 @@ from functools import partial
 from benchmarks.planted.edits import after, before, delete, swap
 from benchmarks.planted.fault import backward, data, forward, update
 from benchmarks.planted.faults import torch_loop
-from benchmarks.planted.faults.torch_loop import from_step, frozen, setup
+from benchmarks.planted.faults.torch_loop import ZERO, from_step, frozen, setup
 
 PATH, BLOCK = "transformer.h.$", "model.transformer.h[$]"
 LOSS = 'F.cross_entropy(logits, labels, reduction="sum") / tokens'
@@ -111,6 +111,27 @@ PLACE = [
         setup("model.lm_head.forward = lambda x: F.linear(x, model.transformer.wte.weight.data)"),
         in_library=True,
     ),
+    data(
+        "truncated to 10 tokens",
+        before("tokens = all_mask", "all_ids, all_mask = all_ids[:, :10], all_mask[:, :10]"),
+    ),
+    forward(
+        "labels shifted twice",
+        "",
+        after(
+            "labels = ids.masked_fill(mask == 0, -100)",
+            "labels = F.pad(labels[:, 1:], (0, 1), value=-100)",
+        ),
+        also="different-data",
+    ),
+    forward(
+        "token types of zero passed as for BERT",
+        "transformer transformer.wte",
+        swap("attention_mask=mask", "attention_mask=mask, token_type_ids=torch.zeros_like(ids)"),
+    ),
+    backward(
+        "gradients cleared in each micro-batch", "", delete(ZERO), before("loss.backward()", ZERO)
+    ),
 ]
 
 LOOP = [
@@ -159,5 +180,12 @@ LOOP = [
         "embeddings not decayed",
         "decay-strength",
         swap('"ln_" in name', '"ln_" in name or "wte" in name or "wpe" in name'),
+    ),
+    update("Keras's epsilon", "adam-epsilon", swap("lr=2e-4", "lr=2e-4, eps=1e-7")),
+    update(
+        "cosine for linear decay",
+        "schedule",
+        swap("get_linear", "get_cosine", on="from transformers import"),
+        swap("get_linear", "get_cosine", on="scheduler = "),
     ),
 ]

@@ -17,6 +17,12 @@ def fast_sigmoid(z):
 
 """
 
+TRUNCATED_CELL = """class TruncatedCell(layers.LSTMCell):
+    def call(self, inputs, states, training=False):
+        return super().call(inputs, [ops.stop_gradient(s) for s in states], training=training)
+
+"""
+
 PLACE = [
     forward("hard sigmoid", "lstm$", option('recurrent_activation="hard_sigmoid"')),
     forward("ReLU for tanh", "lstm$", option('activation="relu"')),
@@ -63,6 +69,26 @@ PLACE = [
         "lstm$",
         before("class TorchRMSprop(", FAST_SIGMOID),
         option("recurrent_activation=fast_sigmoid"),
+    ),
+    data("token ids counted from zero", before(RESET, "ids = (ids - 1).clip(0)")),
+    forward(
+        "stateful across batches",
+        "lstm$",
+        swap("LENGTH, VOCABULARY", "BATCH, LENGTH, VOCABULARY"),
+        swap('dtype="int32"', 'batch_size=BATCH, dtype="int32"'),
+        option("stateful=True"),
+        late=True,
+    ),
+    forward(
+        "ReLU after an LSTM",
+        "relu lstm$",
+        after('name="lstm$")(x)', 'x = layers.ReLU(name="relu")(x)'),
+    ),
+    backward(
+        "custom cell stops the gradient at its state",
+        "lstm$",
+        before("class TorchRMSprop(", TRUNCATED_CELL),
+        swap("layers.LSTM(WIDTH,", "layers.RNN(TruncatedCell(WIDTH),", on='name="lstm$"'),
     ),
 ]
 
@@ -120,4 +146,17 @@ LOOP = [
         also="l2-strength",
     ),
     update("clipvalue added", "gradient-clipping", swap("rho=0.9", "rho=0.9, clipvalue=0.5")),
+    update(
+        "embedding not trainable",
+        "frozen-parameter",
+        swap('name="embedding"', 'trainable=False, name="embedding"'),
+    ),
+    data(
+        "generator made anew at each step",
+        swap(
+            "for step, (ids, ratings) in enumerate(batches()):",
+            "for step in range(STEPS):\n    ids, ratings = next(batches())",
+        ),
+        swap("VOCABULARY, WIDTH, batches", "STEPS, VOCABULARY, WIDTH, batches"),
+    ),
 ]

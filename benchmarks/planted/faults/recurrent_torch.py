@@ -9,6 +9,17 @@ from benchmarks.planted.faults.torch_loop import STEP, ZERO, frozen
 
 only = partial(swap_if, when="self.index == $")
 
+TF_RMSPROP = """class RMSprop(torch.optim.RMSprop):
+    @torch.no_grad()
+    def step(self):
+        for group in self.param_groups:
+            for p in group["params"]:
+                average = self.state[p].setdefault("square_avg", torch.zeros_like(p))
+                average.lerp_(p.grad.square(), 1 - group["alpha"])
+                p.addcdiv_(p.grad, (average + group["eps"]).sqrt(), value=-group["lr"])
+
+"""
+
 PLACE = [
     forward(
         "gates in another order",
@@ -79,6 +90,27 @@ PLACE = [
         only("self.weight_h.T", "self.weight_h.data.T"),
         also="frozen-parameter",
     ),
+    data(
+        "rows sorted by length without their ratings",
+        before(ZERO, "ids = ids[(ids != 0).sum(1).argsort(descending=True, stable=True)]"),
+    ),
+    forward(
+        "state read from the previous cell",
+        "layers.$",
+        before("c = torch.sigmoid(f)", "previous = c"),
+        only("torch.tanh(c)", "torch.tanh(previous)"),
+    ),
+    forward(
+        "last position for the mean",
+        "pool",
+        swap("(x * weights).sum(dim=1) / weights.sum(dim=1)", "x[:, -1]"),
+    ),
+    backward(
+        "outputs collected detached",
+        "layers.$",
+        swap("append(h)", "append(h.detach() if self.index == $ else h)"),
+        also="frozen-parameter",
+    ),
 ]
 
 LOOP = [
@@ -133,5 +165,19 @@ LOOP = [
         ),
         cause="decay-strength",
         also="l2-strength l2-on-bias",
+    ),
+    update(
+        "epsilon inside the root",
+        "rmsprop-epsilon",
+        swap("= torch.optim.RMSprop(", "= RMSprop("),
+        before("class Model(nn.Module):", TF_RMSPROP),
+    ),
+    update(
+        "embedding frozen by from_pretrained",
+        "frozen-parameter",
+        swap(
+            "nn.Embedding(VOCABULARY, WIDTH)",
+            'nn.Embedding.from_pretrained(torch.tensor(initial_weights()["embedding"]))',
+        ),
     ),
 ]

@@ -5,7 +5,7 @@ from functools import partial
 from benchmarks.planted.edits import after, before, swap, swap_if
 from benchmarks.planted.fault import backward, data, forward, update
 from benchmarks.planted.faults import torch_loop
-from benchmarks.planted.faults.torch_loop import ZERO, from_step, frozen, setup
+from benchmarks.planted.faults.torch_loop import STEP, ZERO, from_step, frozen, setup
 
 only = partial(swap_if, when="self.index == $")
 NORM = "nn.BatchNorm2d(outputs)"
@@ -124,6 +124,22 @@ PLACE = [
         swap("self.stem(images)", "checkpoint(self.stem, images, use_reentrant=True)"),
         also="frozen-parameter",
     ),
+    data("not divided by 255", swap("images / 255", "images")),
+    forward("no ReLU after the sum", "blocks.$", only("F.relu(y + skip)", "y + skip")),
+    forward(
+        "second norm after the sum",
+        "blocks.$ blocks.$.norm2",
+        before(
+            "y = self.norm2(y)", "if self.index == $:", "    return F.relu(self.norm2(y + skip))"
+        ),
+    ),
+    backward(
+        "features detached to be kept, and passed on",
+        "blocks.1 blocks.2 ",  # the last is the model itself
+        after("x = block(x)", "if block.index == $:", "    x = self.features = x.detach()"),
+        also="frozen-parameter",
+        blocks=(1,),
+    ),
 ]
 
 LOOP = [
@@ -197,5 +213,20 @@ LOOP = [
         setup("model.blocks[$].eval()"),
         cause="eval-mode",
         calls="self.norm1(y)",
+    ),
+    update(
+        "weights decayed outside the optimizer",
+        "decoupled-decay",
+        swap(", weight_decay=5e-3", ""),
+        before(
+            STEP,
+            "for p in model.parameters():",
+            "    p.data.mul_(1 - 5e-3 * scheduler.get_last_lr()[0])",
+        ),
+    ),
+    update(
+        "cosine with warm restarts",
+        "schedule",
+        swap("LambdaLR(optimizer, cosine)", "CosineAnnealingWarmRestarts(optimizer, STEPS // 2)"),
     ),
 ]

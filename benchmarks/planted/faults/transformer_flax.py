@@ -11,6 +11,15 @@ ATTENTION = "block$/attention"
 CLIP = "optax.clip_by_global_norm(1.0),"
 ADAMW = "optax.adamw(schedule, b2=0.95, weight_decay=0.1, mask=matrices),"
 
+FUSED_GELU = """@jax.custom_jvp
+def fused_gelu(z):
+    return nn.gelu(z, approximate=False)
+
+
+fused_gelu.defjvps(lambda tangent, _, z: tangent * jax.scipy.stats.norm.cdf(z))
+
+"""
+
 PLACE = [
     forward("default GELU", "block$", in_block("nn.gelu(y, approximate=False)", "nn.gelu(y)")),
     forward("Keras's epsilon", "block$/norm1", in_block("1e-5", "1e-3", on='name="norm1"')),
@@ -86,6 +95,29 @@ PLACE = [
             'jax.lax.stop_gradient(embed(LENGTH, "positions")(jnp.arange(LENGTH)))',
         ),
     ),
+    data(
+        "padded on the left",
+        before(
+            "state, loss = train_step(",
+            "batch = jnp.stack([jnp.roll(row, (row == 0).sum()) for row in batch])",
+        ),
+    ),
+    forward(
+        "softmax over the heads",
+        ATTENTION,
+        swap("axis=-1", 'axis=1 if self.block == "block$" else -1', on="nn.softmax("),
+    ),
+    forward(
+        "embeddings scaled by the root of the width",
+        "tokens ",  # the last is the model itself
+        swap('"tokens")(ids)', '"tokens")(ids) * jnp.sqrt(WIDTH)'),
+    ),
+    backward(
+        "custom GELU drops a term",
+        "block$",
+        in_block("nn.gelu(y, approximate=False)", "fused_gelu(y)"),
+        before("class Attention(nn.Module):", FUSED_GELU),
+    ),
 ]
 
 LOOP = [
@@ -134,6 +166,20 @@ LOOP = [
         swap(
             "linear_schedule(3e-3 / WARMUP, 3e-3, WARMUP - 1)",
             "warmup_cosine_decay_schedule(3e-3 / WARMUP, 3e-3, WARMUP - 1, 10)",
+        ),
+    ),
+    forward(
+        "mean of the rows' means",
+        "",
+        swap("losses.mean(where=labels != 0)", "losses.mean(axis=1, where=labels != 0).mean()"),
+        cause="mean-of-means",
+    ),
+    update(
+        "only kernels decayed",
+        "decay-strength",
+        swap(
+            "jax.tree.map(lambda p: p.ndim == 2, params)",
+            'jax.tree.map_with_path(lambda path, _: path[-1].key == "kernel", params)',
         ),
     ),
 ]
