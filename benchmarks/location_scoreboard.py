@@ -3,7 +3,7 @@
 python -m benchmarks.location_scoreboard [--seed 0] [--place 0] [--loop 0] [--two 15]
 
 Each held-out fault is planted once. The numbers are of further draws, from the faults that
-Lockstep was tuned on.
+Lockstep was tuned on. A draw of two has one fault of each kind.
 
 Every planted fault is in its row's denominator, whatever its verdict.
 """

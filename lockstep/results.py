@@ -40,6 +40,8 @@ class Diagnosis(Record):
     detail: str = ""
     factor: float | None = None
     """The fitted rate factor, penalty strength or epsilon, where the cause has one."""
+    is_second_fault: bool = False
+    """Whether it lies elsewhere than at the result's location."""
 
 
 @dataclass(frozen=True)

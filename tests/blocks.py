@@ -77,7 +77,14 @@ def in_torch(problem, recipe, fault=None, parts=1, compiled=False):
             h = forward(x)
             logits = head(h.mT.flatten(1) if fault == "flatten" else h.flatten(1))  # flatten
             loss = nn.functional.cross_entropy(logits, y, label_smoothing=smoothing)  # smoothing
+            if fault == "own-mean":
+                losses = nn.functional.cross_entropy(logits, y, reduction="none")
+                loss = losses[1:].mean()  # own-mean
+            if fault == "cleared":
+                optimizer.zero_grad()  # cleared
             (loss / parts).backward()
+            if fault == "clipped":
+                nn.utils.clip_grad_norm_(model.parameters(), 0.1)  # clipped
             total += loss.detach() / parts
         optimizer.step()
         optimizer.zero_grad()

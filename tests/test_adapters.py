@@ -82,7 +82,7 @@ def test_a_loss_that_alone_differs_is_no_mismatch(job_recording):
     assert (result.verdict, "The loss was not judged" in result.message) == ("match", True)
 
 
-def clips_every_step(loss_factor, gradient_factor):
+def clips_every_step(loss_factor, gradient_factor, by_hand=False):
     import torch
 
     model = torch.nn.Linear(4, 3)
@@ -92,8 +92,32 @@ def clips_every_step(loss_factor, gradient_factor):
         (loss_factor * model(x).square().mean()).backward()
         for parameter in model.parameters():
             parameter.grad *= gradient_factor
-        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        if by_hand:
+            norm = torch.cat([own.grad.flatten() for own in model.parameters()]).norm()
+            for parameter in model.parameters():
+                parameter.grad /= norm.clamp(min=1)
+        else:
+            torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()
+
+
+def clips_in_tensorflow(loss_factor):
+    import keras
+    import tensorflow as tf
+
+    keras.utils.set_random_seed(0)
+    layer, optimizer = keras.layers.Dense(3), keras.optimizers.Adam()
+    layer.build((8, 4))
+
+    @tf.function
+    def take_step(x):
+        with tf.GradientTape() as tape:
+            loss = loss_factor * tf.reduce_mean(layer(x) ** 2)
+        gradients, _ = tf.clip_by_global_norm(tape.gradient(loss, layer.weights), 1.0)
+        optimizer.apply(gradients, layer.weights)
+
+    for x in 10 * np.random.default_rng(0).normal(size=(4, 8, 4)):
+        take_step(x.astype("float32"))
 
 
 def test_clipping_hides_no_wrong_loss():
@@ -105,6 +129,39 @@ def test_clipping_hides_no_wrong_loss():
         ["loss-scale"],
     )
     assert lockstep.diff(reference, partial(clips_every_step, 0.8, 1.25)).verdict == "match"
+
+
+def test_clipping_in_tensorflow_hides_no_wrong_loss():
+    result = lockstep.diff(partial(clips_in_tensorflow, 1), partial(clips_in_tensorflow, 0.8))
+    assert (result.verdict, result.causes) == ("mismatch", ["loss-scale"]), str(result)
+
+
+def test_another_loss_behind_clipping_by_hand_is_no_match():
+    reference = partial(clips_every_step, 1, 1, by_hand=True)
+    result = lockstep.diff(reference, partial(clips_every_step, 0.8, 1, by_hand=True))
+    assert (result.verdict, "0.8 times" in result.message) == ("inconclusive", True), str(result)
+
+
+def prints_its_loss(keeps, rate=0.1):
+    import torch
+
+    model = torch.nn.Linear(4, 3)
+    optimizer, shown = torch.optim.SGD(model.parameters(), rate), None
+    for step, x in enumerate(torch.randn(6, 8, 4)):
+        optimizer.zero_grad()
+        (loss := model(x).square().mean()).backward()
+        optimizer.step()
+        shown = loss.item() if shown is None else keeps * shown + (1 - keeps) * loss.item()
+        print(f"step {step}: loss {shown:.5f}")
+
+
+def test_a_smoothed_loss_that_is_only_printed_is_pointed_out():
+    reference, said = partial(prints_its_loss, 0), "the port prints a moving average"
+    alone = lockstep.diff(reference, partial(prints_its_loss, 0.9))
+    assert (alone.verdict, said in alone.message) == ("match", True), str(alone)
+    beside_a_fault = lockstep.diff(reference, partial(prints_its_loss, 0.9, rate=0.2))
+    assert beside_a_fault.causes == ["learning-rate", "loss-logging"]
+    assert lockstep.diff(reference, partial(reference, rate=0.2)).causes == ["learning-rate"]
 
 
 def test_a_moving_average_is_judged_and_one_on_a_single_side_is_named(job_recording):

@@ -160,6 +160,8 @@ def test_two_faults_are_both_named(checked, faults, causes):
         ({"input_factor": 0.5, "momentum": 0.9}, {"norm-momentum"}),
         ({"input_factor": 0.5, "clears": False}, {"stale-gradient"}),
         ({"input_factor": 0.5, "reduction": "sum"}, {"sum-not-mean"}),
+        ({"input_factor": 0.5, "eval_from": 1}, {"eval-mode"}),
+        ({"input_factor": 0.5, "eval_from": 5}, {"eval-mode"}),
     ],
 )
 def test_a_fault_in_the_forward_pass_neither_hides_a_cause_nor_mimics_one(checked, faults, causes):
@@ -171,7 +173,8 @@ def test_a_fault_in_the_forward_pass_neither_hides_a_cause_nor_mimics_one(checke
 def test_a_wrong_gradient_does_not_hide_a_later_fault(checked):
     port = partial(in_torch, detaches=True, eval_from=5)
     result = checked(port, in_torch, *set_up())
-    assert (result.fault_in, "eval-mode" in result.causes) == ("backward pass", True), str(result)
+    assert result.fault_in == "backward pass", str(result)
+    assert "a second fault: eval-mode" in str(result)
 
 
 def test_the_recipes_optimizer_is_not_taken_for_the_loops(checked):

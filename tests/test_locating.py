@@ -25,6 +25,7 @@ IN_PYTORCH = {
     "extra": (FORWARD, "1"),
     "late": (FORWARD, "1"),
     "smoothing": (FORWARD, None),
+    "own-mean": (FORWARD, None),
     "shifted-labels": ("data", None),
     "hook": (BACKWARD, "1"),
     "parameter-hook": (BACKWARD, "1/up"),
@@ -41,6 +42,7 @@ def assert_placed(result, fault, stage, layer):
     assert set(result.causes) <= {
         "different-data" * (stage == "data"),
         "frozen-parameter" * (fault == "detach"),
+        "gradient-clipping" * (fault == "clipped"),
     }
 
 
@@ -63,6 +65,14 @@ def test_more_faults_are_placed(checked, fault):
 def test_a_fault_is_placed_under_accumulation(checked, fault):
     result = checked(partial(in_torch, fault=fault, parts=4), in_torch, *set_up())
     assert_placed(result, fault, *(IN_EVERY_FRAMEWORK | IN_PYTORCH)[fault])
+
+
+@pytest.mark.parametrize(("fault", "causes"), [("cleared", []), ("clipped", ["gradient-clipping"])])
+def test_gradients_that_change_between_micro_batches_are_placed(checked, fault, causes):
+    result = checked(partial(in_torch, fault=fault, parts=4), in_torch, *set_up())
+    assert_placed(result, fault, BACKWARD, None)
+    assert result.causes == causes
+    assert "a second fault" not in str(result)
 
 
 def test_both_places_give_the_settings_that_differ(checked):

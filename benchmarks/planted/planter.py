@@ -53,8 +53,9 @@ def plant(seed: int, group: str, folder: Path) -> Planted:
 
     if group != "two":
         return write(pair, [draw(pair.place if group == "place" else pair.loop)], folder)
-    from_the_start = [fault for fault in pair.place if not fault.late]
-    firsts = random.choice([pair.loop, pair.loop, from_the_start])
+    newest = HELD_OUT[PAIRS.index(pair)]
+    from_the_start = [fault for fault in newest.place if not fault.late]
+    firsts = random.choice([newest.loop, newest.loop, from_the_start])
     while True:
         faults = [draw(firsts), draw(pair.loop)]
         if independent(*faults):

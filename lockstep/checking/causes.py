@@ -196,8 +196,8 @@ _CATALOGUE = [
     ),
     Cause(
         "loss-logging",
-        "Trains as the reference does, but logs another loss.",
-        "Yield what the reference yields, such as this batch's loss and not a running mean.",
+        "Logs another loss than the reference, which by itself changes no update.",
+        "Log what the reference logs, such as this batch's loss and not a running mean.",
     ),
     Cause(
         "schedule",
@@ -284,11 +284,11 @@ IN_SETTINGS = {
     *(id for id in CAUSES if id.startswith(("adam-", "rmsprop-", "momentum-", "norm-"))),
 }
 """For these, the line to change is the one that made the optimizer or the layer."""
-AFTER_THE_PASSES = {
+OF_THEIR_OWN = {
     *IN_SETTINGS,
-    *("schedule", "gradient-clipping", "optimizer-state-reset", "stale-gradient"),
+    *("schedule", "gradient-clipping", "optimizer-state-reset", "stale-gradient", "eval-mode"),
 } - {"learning-rate", "decay-strength", "decoupled-decay"}
-"""None of these can be how a fault in a pass looks, as a penalty or a factor in the loss can."""
+"""None of these can be how another fault looks, as a penalty or a factor in the loss can."""
 
 
 def diagnosis(id: str, detail: str = "", factor: float | None = None) -> Diagnosis:

@@ -177,6 +177,7 @@ class Recorder:
             opening = replace(self.opening, start=start, gradients=gradients)
             self._seen = replace(self._seen, opening=opening)
         self._seen.optimizers.append(step.optimizers)
+        self._seen.gradient_norms.append(math.hypot(*map(np.linalg.norm, gradients.values())))
         if plan.store:
             unseen = {t.name: np.broadcast_to(np.nan, t.shape) for t in self._whole}
             stored_in(plan.store, self._whole)[1].append(unseen | gradients)

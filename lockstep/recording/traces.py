@@ -81,3 +81,5 @@ class Trace:
     """The optimizer's step."""
     was_compiled: bool = False
     """Whether the code asks for compilation, which is off while it is traced."""
+    between_passes: Operation | None = None
+    """A call that changed the gradients between two backward passes of one update."""

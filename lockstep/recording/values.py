@@ -43,7 +43,7 @@ It leaves the rows of a repeated token unsummed, so that is another norm than Py
 NOT_CLEARED = "not_cleared"
 """A setting in an inquiry: PyTorch's gradients were not cleared since this group's last update."""
 LOOPS_LIMIT, LOOPS_NORM = "clipped_in_loop_at", "clipped_in_loop_from"
-"""Settings of a loop that calls PyTorch's `clip_grad_norm_`: its limit, and the norm it found."""
+"""Settings of a loop that calls its framework's clipping by global norm: its limit and the norm."""
 
 
 @dataclass(frozen=True)
@@ -132,6 +132,8 @@ class Recording:
     """A second table, of what the optimizer was given. It is NaN where that was not seen."""
     optimizers: list[list[Settings]] = field(default_factory=list)
     """At each step."""
+    gradient_norms: list[float] = field(default_factory=list)
+    """Of all that the optimizers were given at each step. A sketch gives that only roughly."""
     fused: dict[str, int] = field(default_factory=dict)
     """The tensors that are best judged in parts, as their first gradients show."""
     shows_loss: bool = True
@@ -167,6 +169,8 @@ class Recording:
     changed_after: int | None = None
     """The first step after which a script changed its parameters out of sight."""
     warnings: list[str] = field(default_factory=list)
+    output: str = ""
+    """The beginning of what a script printed. It is never stored."""
 
     device: str | None = None
     dtype: str | None = None

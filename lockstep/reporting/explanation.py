@@ -6,7 +6,6 @@ from itertools import islice
 from textwrap import shorten
 from typing import Any
 
-from lockstep.checking.causes import AFTER_THE_PASSES
 from lockstep.reporting.words import TENSORS_SHOWN
 from lockstep.results import Place, Result, listing
 
@@ -45,9 +44,7 @@ def statements(result: Result) -> list[tuple[str, str]]:
     for number, cause in enumerate(result.diagnoses):
         name = f"{cause.id} ({cause.detail})" if cause.detail else cause.id
         does = cause.does[0].lower() + cause.does[1:]
-        label = "also" if number else "cause"
-        if is_in_a_pass and cause.id in AFTER_THE_PASSES and result.data is None:
-            label = "a second fault"
+        label = "a second fault" if cause.is_second_fault else "also" if number else "cause"
         said += [(label, f"{name}. The port {does}"), ("fix", cause.fix)]
     # Other names or another length explain themselves.
     if result.tensors and not (result.diagnoses or result.only_with or is_in_a_pass):

@@ -30,6 +30,7 @@ ANSWERED_STATUS = 86  # of a run that has sent its answer. A script would hardly
 INTERPRETER = re.compile(r"python[\d.]*(\.exe)?")
 NOT_FOUND = re.compile(r"No such file|open|exist|CalledProcessError")
 IN_QUOTES = 'A side is a script with its arguments, all in quotes: "train.py --lr 0.1".'
+OUTPUT_BYTES = 1 << 16  # far more than the lines of the first steps
 LAUNCHERS = "torchrun", "accelerate", "deepspeed"
 
 
@@ -188,5 +189,14 @@ class RunScript:
             device=devices.confirmed_device(self.device, seen.device, remedy, self.plan),
             version=version_of(follower.watch.framework or "numpy"),
             warnings=warnings,
+            output=_output_so_far(),
             peak_bytes=peak_bytes(),
         )
+
+
+def _output_so_far() -> str:
+    """Both of a worker's streams go to one file."""
+    os.lseek(2, 0, os.SEEK_SET)
+    output = os.read(2, OUTPUT_BYTES)
+    os.lseek(2, 0, os.SEEK_END)
+    return output.decode(errors="replace")

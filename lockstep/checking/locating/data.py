@@ -86,9 +86,10 @@ def _moves_elements(side: Side, place: int) -> bool:
 
 
 def is_batch(side: Side, place: int, rows: int) -> bool:
-    """Not a table or a mask that a layer has made."""
+    """Not a table that a layer has made, or a mask that was computed from the batch."""
     value = side.values[place]
-    if value.is_learned or _is_a_layers(side, place):
+    is_a_computed_mask = value.dtype == "bool" and value.inputs
+    if value.is_learned or is_a_computed_mask or _is_a_layers(side, place):
         return False
     made_of_it = {own for own in side.with_descendants([place]) if not side.values[own].is_learned}
     if any(_is_spread_over_rows(side, own) for own in made_of_it):

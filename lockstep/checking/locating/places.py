@@ -30,6 +30,10 @@ WORDS: dict[How, str] = {
     "differ behind it.",
 }
 IN_THE_UPDATE = "The forward passes agree, and the sides part in what is done with the gradients."
+BETWEEN_PASSES = (
+    "Each backward pass is right, but the {} changes the gradients between two micro-batches, "
+    "in {}."
+)
 IN_STATISTICS = "The parameters agree, and the sides part in the running statistics of {}."
 OTHER_INPUT = "The sides take in other values here. They were made on this line, or before it."
 OTHER_ROWS = "The sides have equal data at {}, but in another order."
@@ -81,6 +85,14 @@ def in_the_update(
         place_of(true, own if is_statistic else None, blames_settings),
         IN_STATISTICS.format(_title(shown)) if is_statistic else IN_THE_UPDATE,
     )
+
+
+def between_passes(own: Operation | None, true: Operation | None) -> Location:
+    """Only one side has such an operation."""
+    shown = own or true
+    assert shown
+    words = BETWEEN_PASSES.format("port" if own else "reference", shown.name)
+    return Location(place_of(own, None, False), place_of(true, None, False), words)
 
 
 def in_the_port(operation: Operation) -> Location:

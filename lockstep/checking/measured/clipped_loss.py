@@ -13,40 +13,64 @@ from lockstep.checking.judge import wrong_forward_pass
 from lockstep.checking.measured.optimizers.rules import CLIP_SETTINGS
 from lockstep.recording.formats import FLOAT32
 from lockstep.recording.values import LOOPS_LIMIT, LOOPS_NORM, Recording, Settings
-from lockstep.results import Finding
+from lockstep.results import Finding, Inconclusive
 from lockstep_spec import Array
 
 LEAST_FACTOR = 1e-3  # its distance from 1: far more than float32 does to a gradient's length
 SAME_FACTOR = 0.01  # of that distance
+SAME_NORM = 1e-5  # two gradients that are as long as this, as a share, were clipped to it
+IN_THE_GRADIENT = (
+    "The port's loss is {:.6g} times the reference's, and so is its gradient. Clipping hides that "
+    "from the updates, but only as long as it acts at every step."
+)
+MAY_BE_IN_THE_GRADIENT = (
+    "The updates agree, but at step {} the port's loss is {:.6g} times the reference's. Clipping "
+    "would hide such a factor in the gradient, and one side clips in a way that Lockstep cannot "
+    "see. Raise both sides' limit for this check."
+)
 
 
 def hidden_by_clipping(comparison: Comparison, base: Recording, finding: Finding) -> Finding | None:
-    """A mismatch, at the first of the steps that `finding` has passed which has such a loss."""
-    port = comparison.port
+    """In place of `finding`, if it has passed a step that has such a loss."""
+    port, steps = comparison.port, finding.agree_through_step
     is_shown = base.shows_loss and port.shows_loss and comparison.format.bits >= FLOAT32.bits
     if comparison.judges_loss or not is_shown or base.gradients is None or port.gradients is None:
         return None
-    for row in range(finding.agree_through_step):
-        gradients = port.gradients[row], base.gradients[row]
-        in_both = np.isfinite(gradients).all(axis=0)
-        own, true = (
-            _times_the_limit(gradient[in_both], run.optimizers[row])
-            for gradient, run in zip(gradients, (port, base), strict=True)
-        )
-        with np.errstate(all="ignore"):
-            factor = port.losses[row] / base.losses[row]
-            is_in_gradient = abs(own / true - factor) < SAME_FACTOR * abs(factor - 1)
-        if max(own, true) > 1 and abs(factor - 1) > LEAST_FACTOR and is_in_gradient:
-            message = (
-                f"The port's loss is {factor:.6g} times the reference's, and so is its gradient. "
-                "Clipping hides that from the updates, but only as long as it acts at every step."
-            )
-            return replace(wrong_forward_pass(row, message), judged_as=finding.judged_as)
+    in_both = np.isfinite([port.gradients[:steps], base.gradients[:steps]]).all(axis=0)
+    with np.errstate(all="ignore"):
+        factors = port.losses[:steps] / base.losses[:steps]
+        own, true = (_times_the_limit(run, in_both) for run in (port, base))
+        is_in_gradient = np.abs(own / true - factors) < SAME_FACTOR * np.abs(factors - 1)
+    differs = np.abs(factors - 1) > LEAST_FACTOR
+    is_clipped = (own > 1) | (true > 1) | _is_at_a_ceiling(port, steps)
+    if (is_hidden := differs & is_clipped & is_in_gradient).any():
+        row = int(np.argmax(is_hidden))
+        wrong = wrong_forward_pass(row, IN_THE_GRADIENT.format(factors[row]))
+        return replace(wrong, judged_as=finding.judged_as)
+    could_be_hidden = is_clipped & np.isnan(own + true)
+    if finding.verdict == "match" and differs.any() and could_be_hidden[differs].all():
+        row = int(np.argmax(differs))
+        message = MAY_BE_IN_THE_GRADIENT.format(row + 1, factors[row])
+        return Finding(Inconclusive(), message, row, judged_as=finding.judged_as)
     return None
 
 
-def _times_the_limit(given: Array, groups: list[Settings]) -> np.floating:
-    """A gradient's length before it was clipped by global norm. NaN if the side does not clip."""
+def _is_at_a_ceiling(run: Recording, steps: int) -> Array:
+    """Clipping by global norm, however it is written, leaves the longest gradients equally long."""
+    norms = np.append(run.gradient_norms, np.zeros(steps))[:steps]
+    is_longest = norms > (1 - SAME_NORM) * norms.max(initial=0)
+    return is_longest & (is_longest.sum() > 1)
+
+
+def _times_the_limit(run: Recording, counted: Array) -> Array:
+    """At each step, from those columns of its gradient."""
+    assert run.gradients is not None
+    steps = zip(run.gradients, counted, run.optimizers, strict=False)
+    return np.array([_before_clipping(given[own], groups) for given, own, groups in steps])
+
+
+def _before_clipping(given: Array, groups: list[Settings]) -> np.floating:
+    """A gradient's length, in units of the limit. NaN if no clipping by global norm was seen."""
     settings = {name: value for group in groups for name, value in group.items()}
     length = np.linalg.norm(given)
     if limit := settings.get(LOOPS_LIMIT):

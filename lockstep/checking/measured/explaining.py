@@ -5,14 +5,14 @@ from pathlib import Path
 
 import numpy as np
 
-from lockstep.checking.causes import IN_SETTINGS
+from lockstep.checking.causes import IN_SETTINGS, OF_THEIR_OWN
 from lockstep.checking.judge import wrong_forward_pass
 from lockstep.checking.locating.places import first_in
-from lockstep.checking.measured import in_passes
+from lockstep.checking.measured import modes
 from lockstep.checking.measured.circumstances import only_with
 from lockstep.checking.measured.gates import Gated
 from lockstep.checking.measured.inquiry import Inquired, inquire
-from lockstep.checking.measured.naming import causes_of
+from lockstep.checking.measured.naming import at_the_place, causes_of
 from lockstep.checking.measured.observations import observations
 from lockstep.checking.measured.whereabouts import Whereabouts
 from lockstep.checking.precision import computed_in
@@ -74,14 +74,16 @@ def _in_view_of(inquired: Inquired, gated: Gated, port: Subject, pins_path: Path
 
     finding = finding.with_evidence(diagnoses=causes_of(gated, port, where))
     if not IN_NO_OPERATION.intersection(finding.causes) and (placed := where.in_a_pass()):
-        finding = finding.with_evidence(fault_in=placed[0], location=placed[1])
+        elsewhere = OF_THEIR_OWN - {own.id for own in at_the_place(where)}
+        diagnoses = [replace(own, is_second_fault=own.id in elsewhere) for own in finding.diagnoses]
+        finding = finding.with_evidence(fault_in=placed[0], location=placed[1], diagnoses=diagnoses)
     elif where.loss_is_wrong:
         finding = _without_a_place(finding)
     else:
         finding = _after_the_forward_pass(finding, where)
-    if where.loss_is_wrong or where.layers_may_differ:
-        return finding
-    later = _in_a_later_pass(inquired, port, pins_path)
+    is_forward = where.loss_is_wrong or where.layers_may_differ
+    later = (_later_mode if is_forward else _in_a_later_pass)(inquired, port, pins_path)
+    later = [replace(own, is_second_fault=True) for own in later if own.id not in finding.causes]
     return finding.with_evidence(diagnoses=[*finding.diagnoses, *later])
 
 
@@ -104,14 +106,21 @@ def _after_the_forward_pass(finding: Finding, where: Whereabouts) -> Finding:
 
 def _in_a_later_pass(first: Inquired, port: Subject, pins_path: Path) -> list[Diagnosis]:
     """After a wrong gradient or update, a pinned run may show a wrong loss at equal parameters."""
-    examination = first.examination
-    assert examination.comparison
-    is_wrong = examination.comparison.shares[: first.equal_steps, 0] > 1
+    assert first.examination.comparison
+    is_wrong = first.examination.comparison.shares[: first.equal_steps, 0] > 1
     if not is_wrong.any():
         return []
-    later = wrong_forward_pass(int(np.argmax(is_wrong)))
-    inquired = inquire(replace(examination, finding=later), port, first.start, pins_path)
-    where = Whereabouts(inquired) if inquired else None
-    if not (where and where.search and where.parting):
-        return []
-    return list(in_passes.at_the_parting(where.inquired, where.search, where.parting))
+    inquired = _inquired_at(int(np.argmax(is_wrong)), first, port, pins_path)
+    return list(at_the_place(Whereabouts(inquired))) if inquired else []
+
+
+def _later_mode(first: Inquired, port: Subject, pins_path: Path) -> list[Diagnosis]:
+    """Behind a wrong forward pass, running statistics still show a later change of mode."""
+    row = modes.row_of_a_later_rest(first)
+    inquired = None if row is None else _inquired_at(row, first, port, pins_path)
+    return list(modes.in_all_layers(inquired)) if inquired else []
+
+
+def _inquired_at(row: int, first: Inquired, port: Subject, pins_path: Path) -> Inquired | None:
+    examination = replace(first.examination, finding=wrong_forward_pass(row))
+    return inquire(examination, port, first.start, pins_path)

@@ -6,18 +6,19 @@ from collections.abc import Iterator
 import numpy as np
 
 from lockstep.checking.causes import against_reference, both_sides
-from lockstep.checking.locating.names import family, settings_of
+from lockstep.checking.locating.names import family
 from lockstep.checking.locating.parting import Parting
 from lockstep.checking.locating.search import Search
 from lockstep.checking.locating.twins import Side, Whole
+from lockstep.checking.measured import modes
 from lockstep.checking.measured.inquiry import Inquired
 from lockstep.checking.measured.randomness import other_rates
 from lockstep.recording.fingerprints import Fingerprint, distance, joined
 from lockstep.recording.traces import Operation, Trace
 from lockstep.results import Diagnosis, listing
 
-HAS_A_MODE = re.compile(r"drop|batch_?norm", re.IGNORECASE)
-LAST_VALUES = 4  # before the loss, of which one has a gradient for each token
+LAST_VALUES = 6  # before the loss, of which one has a gradient for each token
+SHARES_SHOWN = 4
 SAME_LOSS = 1e-5
 LEAST_LOSSES = 3  # to fit a factor to
 SAME_RATIO = 1e-4  # as a share of its distance from 1
@@ -35,7 +36,7 @@ def at_the_parting(inquired: Inquired, search: Search, parting: Parting) -> Iter
             detail = both_sides(in_reference, in_port)
         yield against_reference("different-data", detail)
     if parting.fault_in == "forward pass":
-        yield from _other_mode(inquired, own.operation, true.operation)
+        yield from modes.at_the_parting(inquired, own.operation, true.operation)
         yield from _dropout_on_one_side(inquired, parting, own.operation, true.operation)
         yield from _mean_of_means(search)
 
@@ -111,24 +112,6 @@ def _spread(own: Fingerprint) -> str:
     return f"has a mean of {mean:.4g} and a spread of {spread:.4g}"
 
 
-def _other_mode(inquired: Inquired, own: Operation, true: Operation) -> Iterator[Diagnosis]:
-    """Code that is written out has no mode, but its running statistics show one."""
-    modes = [settings_of(operation).get("training") for operation in (own, true)]
-    for side, seen in enumerate(inquired.seen):
-        samples, row = seen.samples, inquired.row
-        moves = seen.given.length(samples.after[row] - samples.before[row]) > 0
-        if modes[side] is None and modes[1 - side] is False and moves[~seen.is_parameter].any():
-            modes[side] = True
-    if set(modes) != {True, False} or not any(map(_has_a_mode, (own, true))):
-        return
-    # A side that has no such layer at all is in no mode that matters.
-    resting = (inquired.port, inquired.reference)[modes.index(False)].trace
-    operations = (value.operation for value in resting.values) if resting else ()
-    if any(_has_a_mode(o) and settings_of(o).get("training") is False for o in operations):
-        said = (f"is in {'training' if mode else 'evaluation'} mode" for mode in reversed(modes))
-        yield against_reference("eval-mode", f"at step {inquired.step}, {both_sides(*said)}")
-
-
 def _dropout_on_one_side(
     inquired: Inquired, parting: Parting, own: Operation, true: Operation
 ) -> Iterator[Diagnosis]:
@@ -146,10 +129,6 @@ def _dropout_on_one_side(
         yield against_reference("dropout-rate", both_sides(*(said if is_the_ports else said[::-1])))
 
 
-def _has_a_mode(operation: Operation) -> bool:
-    return bool(HAS_A_MODE.search(operation.name) or operation.settings.get("dropout_p"))
-
-
 def _mean_of_means(search: Search) -> Iterator[Diagnosis]:
     """Weighted by its share of the tokens, each micro-batch's gradient is the other side's."""
     for name, side in ("port", search.port), ("reference", search.port.other):
@@ -161,7 +140,7 @@ def _mean_of_means(search: Search) -> Iterator[Diagnosis]:
                 _is_multiple(own, twin, search) for own in (joined(pieces), weighted)
             )
             if mended and not as_it_is:
-                shares = listing((f"{share:.0%}" for share in counts / counts.sum()), LAST_VALUES)
+                shares = listing((f"{share:.0%}" for share in counts / counts.sum()), SHARES_SHOWN)
                 said = f"the {name} weighs {len(counts)} alike, which hold {shares} of the tokens"
                 yield against_reference("mean-of-means", said)
                 return

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from lockstep.checking.causes import against_reference, both_sides
-from lockstep.checking.measured import in_passes, lengths
+from lockstep.checking.measured import in_passes, lengths, modes
 from lockstep.checking.measured.gates import Gated
 from lockstep.checking.measured.mistakes import in_first_steps
 from lockstep.checking.measured.optimizers.differences import differences
@@ -63,14 +63,24 @@ def _in_first_steps(gated: Gated, port: Subject | None) -> Iterator[Diagnosis]:
         yield from in_first_steps(Suspect(own.port, generator, own.reference, own.comparison))
 
 
-def _in_the_passes(where: Whereabouts) -> Iterator[Diagnosis]:
+def at_the_place(where: Whereabouts) -> Iterator[Diagnosis]:
+    """The causes that the place in a pass itself shows."""
     if where.search and where.parting:
         yield from in_passes.at_the_parting(where.inquired, where.search, where.parting)
+    if where.broadcasting:
+        yield against_reference("broadcast")
+    own, true = where.meddling or (None, None)
+    if (operation := own or true) and operation.name.startswith("clip_grad"):
+        said = "does not", "clips between its micro-batches"
+        yield against_reference("gradient-clipping", both_sides(*(said if own else reversed(said))))
+
+
+def _in_the_passes(where: Whereabouts) -> Iterator[Diagnosis]:
+    yield from at_the_place(where)
     if where.loss_is_wrong:
         yield from in_passes.scaled_loss(where.inquired)
         yield from in_passes.other_reduction(where.inquired)
-    if where.broadcasting:
-        yield against_reference("broadcast")
+        yield from modes.in_all_layers(where.inquired)
 
 
 def _in_the_update(where: Whereabouts) -> Iterator[Diagnosis]:

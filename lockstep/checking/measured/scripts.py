@@ -14,6 +14,7 @@ from lockstep.checking.measured.explaining import explained
 from lockstep.checking.measured.gates import Gated, examine
 from lockstep.checking.measured.pairing.choice import LOAD_EQUAL_WEIGHTS, Choice, Gradients, choose
 from lockstep.checking.measured.pairing.proposals import Proposal
+from lockstep.checking.measured.printed import other_printed_loss
 from lockstep.checking.measured.randomness import in_view_of_randomness
 from lockstep.checking.measured.reference import plain_run
 from lockstep.checking.measured.script_reference import (
@@ -93,7 +94,13 @@ def judge_scripts(
     if doubt := _crossed_values(sides, choice, examination):
         examination = replace(examination, finding=Finding(Inconclusive(), doubt))
     gated = replace(gated, deciding=examination)
-    result = result_of(explained(gated, aligned.port, pins_path), _remarks(gated), gated)
+    finding, remarks = explained(gated, aligned.port, pins_path), list(_remarks(gated))
+    if printed := other_printed_loss(gated.port, gated.reference.plain):
+        if finding.verdict == "mismatch":
+            finding = finding.with_evidence(diagnoses=[*finding.diagnoses, printed])
+        else:
+            remarks.append(f"The printed losses differ: {printed.detail}.")
+    result = result_of(finding, remarks, gated)
     return replace(result, pairing=paired)
 
 

@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import starmap
 
 import numpy as np
 
 from lockstep.checking.locating.parting import Parting
-from lockstep.checking.locating.places import in_the_port, in_the_update
+from lockstep.checking.locating.places import between_passes, in_the_port, in_the_update
 from lockstep.checking.locating.search import ROUNDED_CONSTANT, TOLERANCES, Search
 from lockstep.checking.locating.twins import Side
 from lockstep.checking.measured.gradients import Gradients
@@ -54,9 +55,14 @@ class Whereabouts:
         gaps, (port, reference) = self.gradients.gaps, self.inquired.seen
         if port.has_gradients and reference.has_gradients and gaps.max() <= self.gradients.same:
             return None
-        worst = int(np.argmax(gaps))
-        own, true = (side.raw.lengths[self.inquired.row, worst] for side in (port, reference))
-        return self._slight(search) or search.backward() or search.at_parameter(own, true)
+        # A tensor with no gradient may have no place of its own, as when another is used for it.
+        worst = [int(np.argmax(gaps)), int(np.argmax(np.nan_to_num(gaps, posinf=0)))]
+        lengths = (
+            [side.raw.lengths[self.inquired.row, column] for side in (port, reference)]
+            for column in worst[: 1 + self.gradients.differ]
+        )
+        at_parameters = filter(None, starmap(search.at_parameter, lengths))
+        return self._slight(search) or search.backward() or next(at_parameters, None)
 
     @property
     def layers_may_differ(self) -> bool:
@@ -79,9 +85,19 @@ class Whereabouts:
         is_confirmed = is_the_parting or is_right_if_aligned(own, place, true_loss)
         return own.values[place].operation if is_confirmed else None
 
+    @cached_property
+    def meddling(self) -> tuple[Operation | None, Operation | None] | None:
+        """The port's and the reference's, if just one changes gradients between its passes."""
+        if self.loss_is_wrong or not self.search or self.parting or not self.gradients.differ:
+            return None
+        own, true = (s.trace.between_passes for s in (self.search.port, self.search.port.other))
+        return (own, true) if bool(own) != bool(true) else None
+
     def in_a_pass(self) -> tuple[FaultIn, Location] | None:
         if self.search and self.parting:
             return self.parting.fault_in, self.search.location(self.parting)
+        if self.meddling:
+            return "backward pass", between_passes(*self.meddling)
         return ("forward pass", in_the_port(self.broadcasting)) if self.broadcasting else None
 
     def rounded_table(self) -> Place | None:

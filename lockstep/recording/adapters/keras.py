@@ -16,7 +16,7 @@ from lockstep.recording.adapters.keras_models import Variables
 from lockstep.recording.patching import Call, Depth
 from lockstep.recording.plan import Step
 from lockstep.recording.tensors import overwrite, to_array
-from lockstep.recording.values import SPARSE_NORM
+from lockstep.recording.values import LOOPS_LIMIT, LOOPS_NORM, SPARSE_NORM
 from lockstep.recording.watch import Watch, settings_of
 from lockstep_spec import Array, InputError
 
@@ -62,6 +62,7 @@ class Adapter:
         self._loss: Any = None
         self._raw_gradients: dict[Any, Array] = {}
         self._sparse_norm: dict[str, float] = {}
+        self._clipping: dict[str, Any] = {}
         self._unscaled: dict[int, tuple[Any, Any]] = {}
         self._applying = Depth()
         self._loops_over_steps: WeakKeyDictionary[Any, bool] = WeakKeyDictionary()
@@ -75,6 +76,7 @@ class Adapter:
             watch.wrap(optimizer, "scale_loss", self._scale_loss)
         watch.wrap(tf.GradientTape, "__enter__", self._enter_tape)
         watch.wrap(tf.GradientTape, "gradient", self._gradient)
+        watch.wrap(tf, "clip_by_global_norm", self._clip)
         watch.wrap(FUNCTION, "__call__", self._call_function)
         watch.wrap(keras.Layer, "add_weight", self._add_weight)
         watch.wrap(type(tf.Variable), "__call__", self._variables.made)
@@ -103,7 +105,8 @@ class Adapter:
         seen, self._raw_gradients = self._raw_gradients, {}
         raw = {name: seen[key] / micro_batches for name, key in keys.items() if key in seen}
         loss = None if self._loss is None else float(self._loss) / micro_batches
-        settings = [_settings(applied) | self._sparse_norm for applied in done]
+        clipping = {name: float(own) for name, own in self._clipping.items()}
+        settings = [_settings(applied) | self._sparse_norm | clipping for applied in done]
         step = Step(loss, tensors, gradients, settings, raw_gradients=raw)
         for total in [self._loss, *given.values(), *(applied.calls for applied in done)]:
             if total is not None:
@@ -176,6 +179,14 @@ class Adapter:
             scaled, loss = self._unscaled.get(id(target), (1, 1))
             self._add_raw_gradients(sources, gradients, float(scaled / loss))
         return gradients
+
+    def _clip(self, original: Call, t_list: Any, clip_norm: Any, *more: Any, **named: Any) -> Any:
+        clipped, norm = original(t_list, clip_norm, *more, **named)
+        if not tf.distribute.has_strategy():
+            self._clipping = self._clipping or {LOOPS_LIMIT: tally(), LOOPS_NORM: tally()}
+            for name, value in (LOOPS_LIMIT, clip_norm), (LOOPS_NORM, norm):
+                self._clipping[name].assign(tf.cast(value, "float64"))
+        return clipped, norm
 
     def _add_raw_gradients(self, sources: Any, gradients: Any, loss_scale: float) -> None:
         pairs = zip(map(_native, tf.nest.flatten(sources)), tf.nest.flatten(gradients), strict=True)

@@ -16,6 +16,8 @@ from torch.optim.optimizer import Optimizer, register_optimizer_step_pre_hook
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
+from lockstep.recording.adapters import torch_losses
+from lockstep.recording.adapters.torch_accumulation import Accumulation
 from lockstep.recording.adapters.torch_models import module_paths
 from lockstep.recording.patching import Call
 from lockstep.recording.traces import Operation
@@ -57,6 +59,7 @@ def install(tracer: Tracer) -> None:
     def note_update(optimizer: Optimizer, *arguments: Any) -> None:
         layer = stack.described(optimizer)
         tracer.update = Operation(layer.kind, stack.users_line(), layer=layer)
+        tracing.accumulation.end()
 
     written = vars(torch.autograd.Function)["apply"]
     torch.autograd.Function.apply = classmethod(apply)
@@ -78,6 +81,7 @@ class Tracing(TorchFunctionMode):
         self._layers = stack.Layers(nn.Module.__instancecheck__, self._path_of, True)
         self._paths: dict[int, str] = {}
         self._hooks: dict[Node | None, Any] = {}
+        self.accumulation = Accumulation(tracer)
 
     def __torch_function__(
         self, function: Any, types: Any, args: Any = (), kwargs: Any = None
@@ -92,6 +96,7 @@ class Tracing(TorchFunctionMode):
         if function in IN_STEPS and torch.is_tensor(args[0]) and args[0].dim() == 3:
             with self:
                 return IN_STEPS[function](*args, **kwargs)
+        self.accumulation.note_call(function, name, args)
         name = function.__self__.__name__ if name == "__get__" else name
         if GIVES_NO_VALUE.fullmatch(name):
             return call()
@@ -100,6 +105,8 @@ class Tracing(TorchFunctionMode):
             if earlier := self._hooks.pop(self._tracer.known(args[0]), None):
                 earlier.remove()
         settings = _by_name(function, args, kwargs)
+        if stages := torch_losses.stages_of(function, settings):
+            return self._in_stages(name, stages, args, settings)
         changed = args[:1] if name in CHANGES_ITS_FIRST else ()
         result = self.traced(name, call, args, settings, name == "register_hook", changed)
         if function in KEEPS_STATISTICS and settings.get("training", True):
@@ -114,6 +121,7 @@ class Tracing(TorchFunctionMode):
         settings: dict[str, Any],
         bends_gradient: bool,
         changed: Sequence[Any] = (),
+        stage: int = 0,
     ) -> Any:
         tracer = self._tracer
         found = tracer.is_due and stack.operation_here(name.strip("_"), settings, self._layers)
@@ -129,18 +137,30 @@ class Tracing(TorchFunctionMode):
                 stops = takes_gradients and tensor.is_floating_point() and not tensor.requires_grad
                 own = replace(operation, bends_gradient=bends_gradient or stops)
                 if not _is_parameter(tensor):
-                    tracer.result(tensor, tensor, own, site, inputs)
+                    tracer.result(tensor, tensor, own, site + stage, inputs)
         return result
 
     def note_losses(self, losses: list[Any]) -> None:
         with self._tracer.busy.entered() as outermost:  # checkpointing goes back again inside
             for loss in _tensors_in(losses) if outermost else ():
                 self._tracer.note_loss("torch", loss)
+            if outermost:
+                self.accumulation.note_backward_pass()
+
+    def _in_stages(
+        self, name: str, stages: list[Call], arguments: Sequence[Any], settings: dict[str, Any]
+    ) -> Any:
+        result = None
+        for number, stage in enumerate(stages):
+            call = partial(stage, result) if number else stage
+            result = self.traced(name, call, [result, arguments], settings, False, stage=number)
+        return result
 
     def _node_of(self, tensor: Tensor, operation: Operation) -> Node:
         tracer, node = self._tracer, self._tracer.known(tensor)
         if _is_parameter(tensor) and not (node and node.is_parameter):
             node = tracer.parameter(tensor, lambda: tensor)
+            self.accumulation.parameters.append(tensor)
         node = node or tracer.from_outside(tensor, tensor, operation, tensor.requires_grad)
         if tensor.requires_grad and torch.is_grad_enabled() and node not in self._hooks:
             self._hooks[node] = tensor.register_hook(partial(self._note_gradient, node))

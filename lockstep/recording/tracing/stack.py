@@ -18,7 +18,7 @@ UNTRACED = re.compile(
     r"|keras\.src\.(optimizers|metrics)|.*\.initializers"
 )
 """No loss depends on what these compute."""
-PASSES_ON = re.compile(r"_|<|.*(wrapper|handler|dispatch|bind|call|traceback|cache_miss)")
+PASSES_ON = re.compile(r"_|<|.*(wrapper|inner|handler|dispatch|bind|call|traceback|cache_miss)")
 """A function that only leads to another."""
 MODES = {"training": True, "deterministic": False, "use_running_average": False}
 """The names that layers have for their mode, each with the value that means training."""
@@ -59,6 +59,12 @@ def changing(assign: Callable[..., Any], layer: object, name: str, value: object
 
 def users_line() -> Line | None:
     return next(map(_line_of, filter(is_users, frames())), None)
+
+
+def called_function() -> str | None:
+    """The library's function or method that the user's nearest line is calling."""
+    names = (frame.f_code.co_name for frame in takewhile(lambda f: not is_users(f), frames()))
+    return next((name for name in reversed(list(names)) if not PASSES_ON.match(name)), None)
 
 
 def described(layer: object, is_called_directly: bool = True) -> Layer:

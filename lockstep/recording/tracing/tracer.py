@@ -74,6 +74,7 @@ class Tracer(Patches):
         self.busy = Depth()
         """What the tracer itself computes is not traced."""
         self.update: Operation | None = None
+        self.between_passes: Operation | None = None
         self._was_compiled = False
         self._compiled_call: Line | None = None
         self._nodes: dict[int, tuple[weakref.ref[Any], Node]] = {}
@@ -90,6 +91,10 @@ class Tracer(Patches):
                 self.callback(when_imported(modules, partial(self._install, *adapter)))
             self.enter_context(self._arrays.watching() if self._step else nullcontext())
             yield
+
+    @property
+    def is_in_its_step(self) -> bool:
+        return self._current_step() == self._step
 
     @property
     def is_due(self) -> bool:
@@ -144,7 +149,7 @@ class Tracer(Patches):
 
     def note_gradient(self, node: Node, gradient: Any) -> None:
         """A parameter gets one from each micro-batch."""
-        if self._current_step() != self._step:
+        if not self.is_in_its_step:
             return
         with self.busy.entered():
             total = node.gradient_so_far + to_array(gradient)
@@ -188,6 +193,7 @@ class Tracer(Patches):
             self._arrays.values,
             self.update,
             self._was_compiled,
+            self.between_passes,
         )
 
     def _new(self, operation: Operation, site: int, tensor: Any) -> Node:

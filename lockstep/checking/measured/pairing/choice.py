@@ -41,6 +41,8 @@ class Choice:
     proposal: Proposal
     cosines: dict[str, float]
     """Of the guessed tensors' first gradients, where both sides have one."""
+    trains_as_many: bool = True
+    """False if more of those get a gradient on one side, which no other pairing could change."""
 
     @property
     def pairing(self) -> Pairing:
@@ -117,6 +119,8 @@ class Choice:
         row = finding.agree_through_step
         if finding.verdict != "mismatch" or comparison is None or row >= len(comparison):
             return set()
+        if not self.trains_as_many:
+            return set()
         seen = zip(comparison.tensors, Power.of([comparison]).seen[:row].T, strict=True)
         agreed = {whole_name(tensor.name) for tensor, steps in seen if steps.any()}
         guessed = {k: tensor for k, tensor in self.proposal.guessed.items() if k not in agreed}
@@ -162,7 +166,10 @@ def choose(
             proposal.pairing.as_reference(port.opening.gradients),
         )
         own, other = trial(proposal) if trial and proposal.starts_apart else gradients
-        tried.append(Choice(proposal, _cosines(own, other, proposal.guessed)))
+        counts = {len(side.keys() & proposal.guessed) for side in (own, other)}
+        # JAX also takes the gradients of tensors that it does not train.
+        trains_as_many = len(counts) == 1 or reference.opening.framework != port.opening.framework
+        tried.append(Choice(proposal, _cosines(own, other, proposal.guessed), trains_as_many))
         if tried[-1].is_exact or not tried[-1].cosines:
             return tried[-1]
     return max(tried, key=lambda choice: np.mean(list(choice.cosines.values())))
