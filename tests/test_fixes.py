@@ -99,7 +99,7 @@ CASES = [
     Case("optimizer-state-reset", in_torch, {"reset_at": 6}, "anew at step 6"),
     Case("optimizer-state-reset", in_torch, {"each_step": zeroes_moments}, "anew at step 6"),
     Case("optimizer-state-reset", rmsprop, {"each_step": forgets}, "anew at every step"),
-    Case("gradient-clipping", in_torch, {"clips_until": 3}, "at step 4, the reference clips"),
+    Case("gradient-clipping", in_torch, {"clips_until": 3}, "finds no gradient to clip"),
     Case(
         "mean-of-means", without_norm, {"halves": "alike"}, "43%, 57%", fix={"halves": "by tokens"}
     ),

@@ -52,6 +52,10 @@ def in_torch(problem, recipe, fault=None):
             q = (q.bfloat16() * 1).float()  # narrow
         return nn.functional.scaled_dot_product_attention(q, k, v).transpose(1, 2).flatten(2)
 
+    def one_row(values):
+        scaled = values / 2  # by-row
+        return torch.from_numpy(scaled)
+
     model = nn.ModuleDict({"residual": Residual(), "head": nn.Linear(WIDTH, WIDTH, False)})
     model.head.weight.data = torch.tensor(problem.start["head"])
     p = {name: nn.Parameter(torch.tensor(problem.start[name])) for name in ("packed", "mix")}
@@ -69,7 +73,12 @@ def in_torch(problem, recipe, fault=None):
         if fault == "clipped":
             y = y.clip(-1, 1)  # clipped
         x = torch.stack([torch.tensor(features)[row] for row in rows])  # as a data loader does
+        if fault == "by-row":
+            x = torch.stack([one_row(features[row]) for row in rows])
         outputs = model.head(model.residual(attend(recur(x))))
+        axis = -1 if fault == "one-weight" else 1
+        weights = outputs.sum(-1, keepdim=True).softmax(axis)  # one-weight
+        outputs = weights * outputs
         loss = nn.functional.mse_loss(outputs.mean(1), torch.tensor(y))
         optimizer.zero_grad()
         loss.backward()
@@ -108,6 +117,8 @@ def in_jax(problem, recipe, fault=None):
         (in_torch, "no-residual", "forward pass"),
         (in_torch, "changed", "forward pass"),
         (in_torch, "narrow", "forward pass"),
+        (in_torch, "one-weight", "forward pass"),
+        (in_torch, "by-row", "data"),
         (in_torch, "reshaped", "data"),
         (in_torch, "reversed", "data"),
         (in_torch, "clipped", "data"),

@@ -136,7 +136,8 @@ _CATALOGUE = [
         "Uses another epsilon in Adam, or adds it elsewhere, as Keras does.",
         "Add 1e-8 to the root of the bias-corrected second moment.",
         "Give Adam the reference's epsilon, in its place. Keras adds it before the bias "
-        "correction, which in PyTorch is eps / √(1 − β₂ᵗ) at step t.",
+        "correction, and has no setting for that. To follow PyTorch, subclass its update_step with "
+        "epsilon · √(1 − β₂ᵗ) at step t. To follow Keras, give PyTorch eps / √(1 − β₂ᵗ).",
         "Uses another epsilon in Adam than the reference, or adds it elsewhere.",
     ),
     Cause(
@@ -245,8 +246,8 @@ _CATALOGUE = [
     Cause(
         "gradient-clipping",
         "Clips its gradients otherwise than the reference.",
-        "Clip as the reference does, at its limit. Keras's clipnorm is for each tensor, and "
-        "global_clipnorm for all together. "
+        "Clip as the reference does: at its limit, after the last backward pass and before the "
+        "update. In Keras, clipnorm is for each tensor and global_clipnorm for all together. "
         "TensorFlow takes an embedding's sparse gradient row by row, until it is made dense.",
     ),
     Cause(
@@ -264,7 +265,7 @@ _CATALOGUE = [
         "norm-variance",
         "Differs from the reference in whether its running variance is unbiased.",
         "Scale the batch's variance as the reference does: PyTorch by n / (n − 1), and Keras and "
-        "Flax not at all.",
+        "Flax not at all. None of them has a setting for that, so subclass the port's layer.",
     ),
     Cause(
         "eval-mode",

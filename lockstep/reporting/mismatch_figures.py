@@ -46,7 +46,7 @@ def _layers(layers: list[LayerGap]) -> Figure:
     line = curve(gaps, range(len(shown)), "", {"color": GREY}, mode="lines+markers", marker=marker)
     rows = _rows([layer.name for layer in shown])
     return Figure(
-        f"The port's layers in order{_some(shown, layers)}, the blamed one in red.",
+        f"The port's layers in order{_some(shown, layers)}, the blamed one in orange.",
         [line],
         axes("distance from the reference's nearest tensor", "", {"type": "log"}, rows),
         height=_height(shown),

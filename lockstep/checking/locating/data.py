@@ -76,7 +76,9 @@ def _origin(front: Front, place: int) -> int:
         origin = whole  # such as the batch of a micro-batch
     while side.only_rearranges(origin) and not _moves_elements(side, origin):
         origin = side.values[origin].inputs[0]
-    return origin
+    rows = side.values[origin].inputs if side.is_joined(origin) else []
+    wrong_row = next((own for own in front.data(rows) if side.gap(own) > front.tolerance), None)
+    return origin if wrong_row is None else _origin(front, wrong_row)
 
 
 def _moves_elements(side: Side, place: int) -> bool:

@@ -53,10 +53,17 @@ class Front:
         )
 
     def _vouched_for(self, right: set[int], twinned: set[int]) -> set[int]:
-        """With their ancestors. But a sequence's first step does not vouch for the whole of it."""
+        """With their ancestors.
+
+        But a sequence's first step does not vouch for the whole of it, nor a product for a factor
+        that is all ones by mistake.
+        """
         side, found = self.side, set(right)
         for place in reversed(range(len(side.values))):
-            if place in found or not (users := found.intersection(side.users[place])):
+            users = found.intersection(side.users[place])
+            if place not in twinned and side.is_activation(place):
+                users = {user for user in users if not side.is_copy_beside(user, place)}
+            if place in found or not users:
                 continue
             pieces = side.pieces(place)
             if users - pieces or not pieces - found - twinned:

@@ -19,9 +19,9 @@ LINES_AROUND = 3  # on the page
 MOST_SETTINGS = 4
 WORDS: dict[How, str] = {
     "operation": "The sides agree up to the input of {}, and differ after it.",
-    "order": "The sides have equal values in another order from {} on, so a transpose, reshape "
+    "order": "After {}, the sides have equal values in another order. So a transpose, reshape "
     "or flatten is wrong.",
-    "input": "The sides differ from {} on, before any parameter has a part in it.",
+    "input": "The sides first differ at {}, in values that no parameter has a part in.",
     "port lacks": "The sides agree up to {}. The port then lacks an operation of the reference's.",
     "port skips": "The sides agree up to the input of {}, but the reference has an operation "
     "before it that the port lacks.",

@@ -89,6 +89,16 @@ class Side:
     def only_rearranges(self, place: int) -> bool:
         return self.original(place) != place
 
+    def is_copy_beside(self, place: int, one_input: int) -> bool:
+        """Whether a value only repeats another of its inputs than this one."""
+        return self.only_rearranges(place) and self.original(place) != self.original(one_input)
+
+    def is_joined(self, place: int) -> bool:
+        """Whether it only puts its inputs together, as a data loader does with a batch's rows."""
+        value = self.values[place]
+        parts = [self.values[own].fingerprint for own in value.inputs]
+        return len(parts) > 1 and distance(value.fingerprint, joined(parts)) <= REARRANGED
+
     def pieces(self, place: int) -> set[int]:
         """The values that this one is cut into, such as a sequence's steps. Empty if it is not."""
         whole, by_name = self.values[place].fingerprint, defaultdict(list)

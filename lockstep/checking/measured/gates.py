@@ -134,7 +134,7 @@ def _in_turn(
     if not _steps_passed(wide):
         return wide, {
             "logic": logic,
-            "precision": Gate("not run", reason="the logic fails at once"),
+            "precision": Gate("not run", reason="the sides part at once in float64"),
         }
     narrow = as_written(wide)
     precision, doubt = _gate(narrow), narrow.comparison and narrow.comparison.doubt

@@ -13,6 +13,7 @@ from lockstep.checking.measured.statistics import in_statistics
 from lockstep.checking.measured.suspect import Suspect
 from lockstep.checking.measured.whereabouts import Whereabouts
 from lockstep.recording.formats import FLOAT32
+from lockstep.recording.values import LOOPS_NORM
 from lockstep.results import Diagnosis
 from lockstep.running.subjects import Generator, Subject
 
@@ -90,12 +91,14 @@ def _in_the_update(where: Whereabouts) -> Iterator[Diagnosis]:
         yield against_reference("stale-gradient", both_sides("clears them", "keeps them"))
     elif gradients.is_kept_by(reference):
         yield against_reference("stale-gradient", both_sides("keeps them", "clears them"))
+    if side := gradients.unclipped_side():
+        finds_none = side.settings[inquired.row][0].get(LOOPS_NORM) == 0
+        how = "finds no gradient to clip" if finds_none else "to no effect"
+        said = ["clips its gradient", f"calls for clipping, but {how}"]
+        detail = both_sides(*(said if side is port else reversed(said)))
+        yield against_reference("gradient-clipping", f"at step {inquired.step}, {detail}")
     # Another side's gradients are its own only as long as the passes agree.
     equal_steps = inquired.row if where.loss_is_wrong or where.parting else inquired.equal_steps
     if optimizers := identify_both(port, reference, equal_steps):
         names = [tensor.name for tensor in inquired.tensors]
         yield from differences(*optimizers, names, gradients.penalties)
-    if side := gradients.unclipped_side():
-        said = ["clips its gradient", "calls for clipping, but to no effect"]
-        detail = both_sides(*(said if side is port else reversed(said)))
-        yield against_reference("gradient-clipping", f"at step {inquired.step}, {detail}")

@@ -89,7 +89,9 @@ def _in_view_of_draws(examination: Examination) -> Finding:
             f"The sides differ at step {row + 1}, where they have other random numbers: {drawn}."
         )
         return Finding(Inconclusive(row), f"{message} {advice}", row, judged_as=finding.judged_as)
-    if drawn:
+    # A side that only draws more of the same, as for validation data, is no suspect.
+    functions = [{draw.call.partition(" at ")[0] for draw in run.draws} for run in (base, port)]
+    if drawn and functions[0] != functions[1]:
         return replace(finding, message=f"{finding.message} Only {drawn}.")
     return finding
 

@@ -38,6 +38,12 @@ def _has(field: str, does: str, otherwise: str) -> Callable[[Rule], str]:
     return lambda rule: does.format(getattr(rule, field)) if getattr(rule, field) else otherwise
 
 
+def _adds_epsilon(rule: Rule) -> str:
+    is_last = (rule.kind, rule.epsilon_place) == ("Adam", "after the root")
+    place = "after the bias correction" if is_last else rule.epsilon_place
+    return f"adds {rule.epsilon:.3g} {place}"
+
+
 ASPECTS = [
     Aspect(
         ["keeps_gradients"],
@@ -63,7 +69,7 @@ ASPECTS = [
     Aspect(
         ["epsilon", "epsilon_place"],
         {"Adam": "adam-epsilon", "RMSprop": "rmsprop-epsilon"},
-        lambda rule: f"adds {rule.epsilon:.3g} {rule.epsilon_place}",
+        _adds_epsilon,
     ),
     Aspect(
         ["corrects_bias"],
