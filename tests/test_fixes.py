@@ -229,6 +229,20 @@ def test_a_longer_warm_up_is_no_other_rate(checked):
     assert checked(warming_up(200), warming_up(100), *set_up()).causes == ["schedule"]
 
 
+def test_a_penalty_is_no_decoupled_decay_where_the_momentum_is_lost(checked):
+    reference = partial(sgd, decays=(0.01, 0.01))
+    result = checked(partial(reference, each_step=forgets), reference, *set_up())
+    assert result.causes == ["optimizer-state-reset"], str(result)
+
+
+def test_gradients_that_are_cleared_before_the_update_are_no_schedule(checked):
+    def clears_first(optimizer, step):
+        optimizer.register_step_pre_hook(lambda own, *_: own.zero_grad())
+
+    result = checked(partial(plain, each_step=clears_first), plain, *set_up())
+    assert result.causes == ["frozen-parameter"], str(result)
+
+
 def test_a_tensor_that_is_not_finite_is_not_called_frozen(checked):
     result = checked(partial(in_torch, loss_factor=float("nan")), in_torch, *set_up())
     assert (result.verdict, result.causes) == ("mismatch", [])

@@ -45,8 +45,9 @@ def causes_of(gated: Gated, port: Subject | None, where: Whereabouts | None) -> 
 
     ids = [own.id for own in found]
     explained = set(map(ALSO_EXPLAINS.get, ids))
-    if "schedule" in ids and _stands_still(gated):  # as at a rate of zero
-        explained.add("frozen-parameter")
+    if "schedule" in ids and _stands_still(gated):
+        rates = [own.get("learning_rate", 0) for step in gated.port.optimizers[1:] for own in step]
+        explained.add("schedule" if any(rates) else "frozen-parameter")
     return [found[ids.index(id)] for id in dict.fromkeys(ids) if id not in explained]
 
 
@@ -99,6 +100,8 @@ def _in_the_update(where: Whereabouts) -> Iterator[Diagnosis]:
         yield against_reference("gradient-clipping", f"at step {inquired.step}, {detail}")
     # Another side's gradients are its own only as long as the passes agree.
     equal_steps = inquired.row if where.loss_is_wrong or where.parting else inquired.equal_steps
-    if optimizers := identify_both(port, reference, equal_steps):
+    # A change that no adapter saw, such as an update that is thrown away, would pass for a rate.
+    is_all_seen = not (inquired.port.changed_after or inquired.reference.changed_after)
+    if is_all_seen and (optimizers := identify_both(port, reference, equal_steps)):
         names = [tensor.name for tensor in inquired.tensors]
         yield from differences(*optimizers, names, gradients.penalties)

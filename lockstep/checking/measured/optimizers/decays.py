@@ -45,7 +45,8 @@ def other_decay(
     kinds_differ = np.sign(own.penalty - true.penalty) * np.sign(own.decoupled - true.decoupled) < 0
     kinds_differ |= (own.penalty * true.decoupled != 0) & (own.decoupled + true.penalty == 0)
     kinds_differ |= (true.penalty * own.decoupled != 0) & (true.decoupled + own.penalty == 0)
-    if all((f.replay.rule.kind, f.replay.rule.momentum) == ("SGD", 0) for f in port.found):
+    rules = (own.replay.rule for own in port.found)
+    if all(rule.kind == "SGD" and (rule.is_always_reset or not rule.momentum) for rule in rules):
         wrong &= ~np.isclose(own.total, true.total, SAME_STRENGTH, 0)  # both kinds are then one
         kinds_differ[:] = False
     if not wrong.any():

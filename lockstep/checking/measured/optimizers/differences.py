@@ -6,9 +6,7 @@ from itertools import product
 
 from lockstep.checking.causes import against_reference, both_sides
 from lockstep.checking.measured.optimizers.decays import other_decay
-from lockstep.checking.measured.optimizers.identifying import (
-    Identified,
-)
+from lockstep.checking.measured.optimizers.identifying import Identified
 from lockstep.checking.measured.optimizers.rates import other_schedule_or_rate
 from lockstep.checking.measured.optimizers.replay import replay
 from lockstep.checking.measured.optimizers.rules import Rule
@@ -106,6 +104,7 @@ def differences(
     port: Optimizer, reference: Optimizer, names: list[str], in_loss: Array
 ) -> Iterator[Diagnosis]:
     """`in_loss` is how much more of an L2 penalty on each tensor the port's loss has."""
+    port = _nearest(port, reference)
     for own, true in product(port.found, reference.found):
         if (common := own.tensors & true.tensors).any():
             yield from _in_rules(port, replace(own, tensors=common), true.replay.rule, reference)
@@ -115,6 +114,17 @@ def differences(
         sides = port.until(steps), reference.until(steps)
         yield from other_schedule_or_rate(*sides, names)
         yield from other_decay(*sides, names, in_loss)
+
+
+def _nearest(port: Optimizer, reference: Optimizer) -> Optimizer:
+    """With the reference's epsilon, where that gives the port's updates too."""
+    found = []
+    for own in port.found:
+        rules = (true.replay.rule for true in reference.found if (own.tensors & true.tensors).any())
+        if (rule := next(rules, None)) and rule.kind == own.replay.rule.kind:
+            own = port.search.nearest(own, rule, ["epsilon", "epsilon_place"])
+        found.append(own)
+    return replace(port, found=found)
 
 
 def _in_rules(

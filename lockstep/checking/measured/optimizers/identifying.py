@@ -54,6 +54,13 @@ class Search:
             tensors = tensors & ~fitting
         return found
 
+    def nearest(self, own: Identified, other: Rule, fields: list[str]) -> Identified:
+        """With these fields of the other rule, if they replay this side as well as its own."""
+        rule = replace(own.replay.rule, **{name: getattr(other, name) for name in fields})
+        tried = replay(rule, self.evidence)
+        is_as_good = self.fits(tried) & (self._costs(tried) <= self._costs(own.replay))
+        return replace(own, replay=tried) if is_as_good[own.tensors].all() else own
+
     def fits(self, own: Replay) -> Array:
         return self._misfits(own).max(axis=0) <= 1
 

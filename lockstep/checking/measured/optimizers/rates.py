@@ -61,9 +61,10 @@ def _one_factor(port: Optimizer, reference: Optimizer, tensors: Array) -> float 
     factors, fits = rate_factors(port.whole, reference.whole.rates, port.evidence)
     factor = float(np.median(factors[tensors]))
     is_one = np.abs(factors - factor)[tensors].max() <= SAME_FACTOR * abs(1 - factor)
+    is_warming_up = not (np.diff(reference.whole.rates[:, tensors], axis=0) <= 0).any()
     peaks_alike = port.peak_rates and port.peak_rates == reference.peak_rates
     is_constant = fits[tensors].all() and is_one and abs(factor) > SAME_RATE
-    return factor if is_constant and not peaks_alike else None
+    return factor if is_constant and not (peaks_alike and is_warming_up) else None
 
 
 def _keeps_an_average(port: Optimizer, factor: float) -> bool:

@@ -134,7 +134,7 @@ def _identify(
 
     known = [own.replay.rule for own in others.found] if others else []
     seeds = [rule for groups in side.settings[:FIRST_STEPS] for rule in rules_from(groups)]
-    seeds = seeds or [*known, *DEFAULTS]
+    seeds = [*seeds, *known] if seeds else [*known, *DEFAULTS]
     if in_loop and in_loop.clip:
         seeds = [replace(seed, clip=in_loop.clip, slack=in_loop.slack) for seed in seeds]
     elif side.has_gradients and not side.settings[0]:
