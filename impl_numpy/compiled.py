@@ -15,12 +15,14 @@ from impl_numpy import kernel, model
 from lockstep_spec import Array, Rows, count, shards
 
 LEAST_PIECE_BYTES = 1 << 19  # less work than this is not worth handing to a thread
+OWN_KERNEL_FROM = 1_000_000  # narrow rows, for which it pays to compile for their very width
 
 _threads = ThreadPoolExecutor(numba.config.NUMBA_NUM_THREADS)  # type: ignore[attr-defined]
 
 
 def bind(features: Array, labels: Array, loss: str) -> Callable[[Rows, Array, Array], model.Sums]:
-    features, labels = _read_only(features), _read_only(labels)
+    features, labels = read_only(features), read_only(labels)
+    is_narrow = features[:1].nbytes <= kernel.NARROW_BYTES and len(labels) >= OWN_KERNEL_FROM
 
     def sum_rows(rows: Rows, weights: Array, bias: Array) -> model.Sums:
         def sum_piece(piece: slice) -> Array:
@@ -28,9 +30,11 @@ def bind(features: Array, labels: Array, loss: str) -> Callable[[Rows, Array, Ar
                 own = features[rows][piece], labels[rows][piece]
             else:
                 own = (
-                    _read_only(features.take(rows[piece], axis=0)),
-                    _read_only(labels[rows[piece]]),
+                    read_only(features.take(rows[piece], axis=0)),
+                    read_only(labels[rows[piece]]),
                 )
+            if is_narrow:
+                return kernel.narrow_sums(*own, tuple(weights), bias[()], loss == "squared")
             return kernel.sums(*own, weights, bias[()], loss == "squared")
 
         # Pieces grow in number and in size alike: enough for the cores, but little overhead.
@@ -48,7 +52,7 @@ def bind(features: Array, labels: Array, loss: str) -> Callable[[Rows, Array, Ar
     return sum_rows
 
 
-def _read_only(values: Array) -> Array:
+def read_only(values: Array) -> Array:
     """Numba compiles once for each kind of array, so all are made the same kind."""
     view = np.ascontiguousarray(values).view()
     view.flags.writeable = False

@@ -14,16 +14,19 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
 from numba import njit, types
-from numba.extending import intrinsic, overload
+from numba.extending import overload
 
+from impl_numpy.instructions import add_scaled, dot, prefetch
 from lockstep_spec import Array
 
 ANY_ORDER = {"reassoc", "contract"}
 BLOCK_BYTES = 8 << 10  # two blocks stay in the first-level cache
 PREFETCH_BYTES = 4096  # one page ahead, where the processor's own prefetching stops
 MOST_BLOCK_ROWS = 256  # factors of at most 2 each, whose product must stay finite in float64
+NARROW_BYTES = 48  # of a row. A longer one makes a loop over it worth its overhead.
+TOTALS_AT_ONCE = 8  # so that no addition waits for the one before it. A power of two.
+TOTALS_APART = 16  # numbers, which is whole vectors and more than a narrow row
 
 
 def exp_of_minus(a: float) -> float:
@@ -60,14 +63,16 @@ def _exp_of_minus(a: Any) -> Callable[[Any], Any]:
 
 @njit(fastmath=ANY_ORDER, error_model="numpy")
 def cross_entropy(z: Array, labels: Array, slopes: Array) -> float:
-    """The summed loss. Each row's slope goes to `slopes`."""
+    """The summed loss. Each row's slope goes to `slopes`, and `z` is used up."""
     zero, one = z.dtype.type(0), z.dtype.type(1)
     linear, product = zero, 1.0
     for i in range(len(labels)):
         e = exp_of_minus(abs(z[i]))
         slopes[i] = (one if z[i] >= 0 else e) / (one + e) - labels[i]
         linear += ((one if z[i] >= 0 else zero) - labels[i]) * z[i]
-        product *= one + e  # Σ log(1 + e) is the logarithm of this product
+        z[i] = one + e
+    for i in range(len(labels)):  # in float64, which in the loop above would halve its vectors
+        product *= z[i]  # Σ log(1 + e) is the logarithm of this product
     return linear + math.log(product)
 
 
@@ -80,20 +85,6 @@ def squared(z: Array, labels: Array, slopes: Array) -> float:
         slopes[i] = (p - labels[i]) * (p + p) * (one - p)
         total += (p - labels[i]) * (p - labels[i])
     return total
-
-
-@intrinsic
-def prefetch(context: Any, address: Any) -> Any:
-    """Ask for the cache line at an address. It is only a hint, so any address is safe."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        pointer, whole = ir.IntType(8).as_pointer(), ir.IntType(32)
-        kind = ir.FunctionType(ir.VoidType(), [pointer, whole, whole, whole])
-        hint = builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind)
-        read, keep, data = whole(0), whole(3), whole(1)
-        builder.call(hint, [builder.inttoptr(arguments[0], pointer), read, keep, data])
-
-    return types.void(types.intp), generate
 
 
 @njit(fastmath=ANY_ORDER, inline="always")
@@ -113,7 +104,7 @@ def sweep(
     for i in range(0, rows, 4):
         if row_bytes <= PREFETCH_BYTES:  # the processor foresees longer rows by itself
             for offset in range(i * row_bytes, (i + 4) * row_bytes, 64):
-                prefetch(np.intp(ahead.ctypes.data) + PREFETCH_BYTES + offset)  # type: ignore[call-arg]
+                prefetch(np.intp(ahead.ctypes.data) + PREFETCH_BYTES + offset)
         a0, a1, a2, a3 = (
             ahead[i * d :],
             ahead[(i + 1) * d :],
@@ -172,5 +163,33 @@ def sums(features: Array, labels: Array, weights: Array, bias: Any, is_squared: 
     return totals
 
 
+@njit(fastmath=ANY_ORDER, nogil=True, error_model="numpy")
+def narrow_sums(features: Array, labels: Array, weights: Any, bias: Any, is_squared: bool) -> Array:
+    """The same for short rows, each of which is one vector. `weights` is a tuple."""
+    d, flat = len(weights), features.reshape(-1)
+    z, slopes = np.zeros(MOST_BLOCK_ROWS, labels.dtype), np.zeros(MOST_BLOCK_ROWS, labels.dtype)
+    gradients = np.zeros(TOTALS_AT_ONCE * TOTALS_APART, labels.dtype)
+    totals = np.zeros(d + 2)
+    for first in range(0, len(labels), MOST_BLOCK_ROWS):
+        own = labels[first : first + MOST_BLOCK_ROWS]
+        for i in range(len(own)):
+            z[i] = dot(flat, (first + i) * d, weights) + bias
+        totals[0] += squared(z, own, slopes) if is_squared else cross_entropy(z, own, slopes)
+        next_block = np.intp(flat.ctypes.data) + (first + len(own)) * d * flat.itemsize
+        for i in range(len(own)):
+            prefetch(next_block + i * d * flat.itemsize)
+            at = (i & (TOTALS_AT_ONCE - 1)) * TOTALS_APART
+            add_scaled(gradients, at, slopes[i], flat, (first + i) * d, weights)
+        bias_gradient = z.dtype.type(0)
+        for i in range(len(own)):
+            bias_gradient += slopes[i]
+        totals[-1] += bias_gradient
+    for copy in range(TOTALS_AT_ONCE):
+        for j in range(d):
+            totals[1 + j] += gradients[copy * TOTALS_APART + j]
+    return totals.astype(labels.dtype)
+
+
 with suppress(RuntimeError):  # with no folder to write to, it is compiled for each run
     sums.enable_caching()
+    narrow_sums.enable_caching()

@@ -45,7 +45,7 @@ def test_against_statsmodels(table, options):
 def test_against_scikit_learn(table, l2):
     features, labels = table[0] / [1000, 1, 0.01], table[1]
     peer = LogisticRegression(
-        C=1 / (l2 * len(labels)) if l2 else np.inf, solver="newton-cholesky", tol=1e-12
+        alpha=l2 * len(labels), solver="newton-cholesky", tol=1e-12
     )
     peer.fit(features, labels)
     fit = lockstep.train((features, labels), l2=l2)

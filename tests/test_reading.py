@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from lockstep import InputError
 from lockstep.options import Options
-from lockstep.tables import delimited, table
+from lockstep.tables import dataset, delimited
 from lockstep.tables.loading import load
 
 CLEAN = (
@@ -182,7 +182,7 @@ def test_chunks_and_limits(write, monkeypatch):
     assert read(write("data.csv", content)).features.shape == (406, 5)
     with pytest.raises(InputError, match="line 409,"):
         read(write("data.csv", content + "x,Ayr,1,no\n"))
-    monkeypatch.setattr(table, "MAX_VALUES", 100)
+    monkeypatch.setattr(dataset, "MAX_VALUES", 100)
     with pytest.raises(InputError, match="past the limit"):
         read(write("data.csv", content))
 

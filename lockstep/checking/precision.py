@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 import numpy as np
 
 from lockstep.recording.formats import FLOAT32, FLOAT64, Format, narrowest
+from lockstep.recording.samples import thinned
 from lockstep.recording.values import Quantity, Recording
 from lockstep_spec import Array
 
@@ -40,7 +41,7 @@ def formats_held(run: Recording, start: Mapping[str, Array]) -> list[Format]:
 
     def held(place: int, tensor: Quantity) -> Format:
         steps = [start.get(tensor.name), *(step[place] for step in run.head)]
-        known = [values.reshape(-1) for values in steps if values is not None]
+        known = [thinned(values).reshape(-1) for values in steps if values is not None]
         changed = (own for after in known[1:] if (own := after[after != known[0]][:SAMPLE]).size)
         shown = FLOAT64 if tensor.kind == "counter" else narrowest(next(changed, np.empty(0)))
         return min(tensor.format, shown, key=_bits)

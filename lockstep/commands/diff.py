@@ -80,8 +80,10 @@ def diff(
                 for name, side in sides.items()
                 if not isinstance(side, Stored)
             }
-            if live:
-                together(side.preload for side in live.values())
+            if len(live) == len(SIDES):
+                live["reference"], live["port"] = live["reference"].sharing_worker(live["port"])
+            if apart := [side for side in live.values() if not side.shares_worker]:
+                together(side.preload for side in apart)
             own, other = ((live | stored)[name] for name in SIDES)
             result = judge_scripts(own, other, steps, narrow, launch.scratch.path())
     except WorkerError as error:

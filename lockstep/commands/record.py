@@ -48,7 +48,7 @@ def record(script: PathLike | Callable[[], object], output: PathLike, **options:
     settings = script_options(options)
     pythons, devices = settings.running.sides(["script"])
     own, steps, rank = runnable(script), settings.running.steps or DEFAULT_STEPS, launcher_rank()
-    plan = Plan(steps, head=WHOLE_STEPS, updates=True)
+    plan = Plan(steps, head=WHOLE_STEPS, thins_head=rank is None, updates=True)
     with launching(pythons, devices, time_limit(settings)) as launch:
         live = LiveScript(launch, "script", own, devices.get("script", settings.recipe().device))
         if rank:  # the first worker gathers every tensor, for which the others must run along

@@ -20,6 +20,7 @@ from lockstep.options import Options, refuse
 from lockstep.reporting import deliver, reporting_errors
 from lockstep.storage.files import PathLike, protect
 from lockstep.tables import scaling
+from lockstep.tables.coded import Coded, squares_of
 from lockstep.tables.dataset import Dataset, Parts
 from lockstep.tables.loading import read
 from lockstep_spec import Array, InputError, Problem, Recipe
@@ -69,7 +70,7 @@ def _read(data: object, parts: Parts | None, options: Options, engine: Engine) -
         parts = parts or Parts.of([data])
     dataset = read(own_part(parts, engine) if parts else data, options, engine.gather)
     if isinstance(data, Problem):
-        dataset = replace(dataset, features=dataset.features.astype(float))
+        dataset = replace(dataset, features=np.array(dataset.features, float))
     dataset = dataset.without(dataset.constant(engine.gather), "constant").without_row_counters()
     if not dataset.encoding.features:
         raise InputError(
@@ -79,8 +80,12 @@ def _read(data: object, parts: Parts | None, options: Options, engine: Engine) -
 
 
 def _fit(dataset: Dataset, options: Options, engine: Engine) -> Fit:
+    recipe, given = options.recipe(), options.training
+    follows_recipe = any((given.lr, given.epochs, given.optimizer, given.batch_size))
+    is_plain_numpy = engine.side is None and recipe.dtype == "float64" and given.mode != "compiled"
+    if follows_recipe or not is_plain_numpy:
+        dataset = dataset.dense()
     features, labels, names = dataset.features, dataset.labels, dataset.encoding.features
-    recipe = options.recipe()
     n_rows, positives = engine.total(np.array([len(labels), labels.sum()]))
     surface = Surface(
         features,
@@ -96,17 +101,10 @@ def _fit(dataset: Dataset, options: Options, engine: Engine) -> Fit:
     if options.columns.standardize:
         means, spreads = scaling.standardize(features, engine.total)
 
-    follows_recipe = any(
-        (
-            options.training.lr,
-            options.training.epochs,
-            options.training.optimizer,
-            options.training.batch_size,
-        )
-    )
     passes = recipe.epochs if follows_recipe else NEWTON_PASSES
     work = n_rows * (len(names) + ROW_OVERHEAD) * passes
-    if options.training.mode is None and engine.side is None and work > COMPILING_PAYS_FROM:
+    may_compile = given.mode is None and engine.side is None and not isinstance(features, Coded)
+    if may_compile and work > COMPILING_PAYS_FROM:
         options = options.updated(mode="compiled")
     with np.errstate(all="ignore"):
         if follows_recipe:
@@ -161,7 +159,7 @@ def _converge(surface: Surface, recipe: Recipe, engine: Engine) -> Optimum:
             f"{len(surface.names):,} features are past the limit of {newton.MAX_FEATURES:,} for a "
             "fit to convergence. Give a recipe, such as --optimizer adam --epochs 200."
         )
-    sizes = surface.total(np.einsum("ij,ij->j", surface.features, surface.features))
+    sizes = surface.total(squares_of(surface.features))
     limits = np.finfo(recipe.dtype)
     if not (in_range := (limits.tiny < sizes) & (sizes < limits.max)).all():
         name = surface.names[int(np.argmin(in_range))]
@@ -169,6 +167,8 @@ def _converge(surface: Surface, recipe: Recipe, engine: Engine) -> Optimum:
             f"The numbers in {name!r} are too large or small for {recipe.dtype}. Rescale it."
         )
     with progress.task("fitting"):
+        if isinstance(surface.features, Coded):
+            return newton.minimise(surface, surface.sums, "float64")
         if recipe.dtype != "float64" and not recipe.l2:
             # In float32 the gradient vanishes long before separable data shows itself.
             newton.minimise(surface, surface.sums, "float64")

@@ -6,14 +6,17 @@ the columns' scales, so there is no rate to choose, and its last step proves con
 
 from collections.abc import Callable
 from contextlib import suppress
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import compress
+from typing import cast
 
 import numpy as np
 
 from impl_numpy import model
 from lockstep.results import listing
+from lockstep.tables.coded import Coded, Features
 from lockstep_spec import Array, InputError
 
 MAX_FEATURES = 5000  # their curvature takes 200 MB, and seconds to solve with
@@ -25,6 +28,7 @@ TOLERANCES = {"float64": 1e-6, "float32": 1e-5}
 """The fit has converged when the next step would move no logit by this share of 1 + |z|."""
 FLAT = 1e-12  # a gain in mean log-likelihood that float64 can just resolve
 COLLINEAR = 1e-13  # of the largest eigenvalue of the features' correlations
+CLEARLY = 10  # times that, to be clear of a factorisation's own rounding
 LEAST_BLOCK_ROWS = 512  # for a matrix product to run at full speed
 SPARE_FEATURES = 10  # so that a sample of narrow data is not tiny
 LEAST_STRIDE = 4  # a larger sample would save less than it costs
@@ -38,7 +42,7 @@ PULLING = 1e-3  # the same in a separating one, against the strongest column
 class Surface:
     """The objective, summed over all rows, around centred features."""
 
-    features: Array
+    features: Features
     labels: Array
     names: list[str]
     """Each feature's column, as the file names it."""
@@ -62,7 +66,8 @@ class Surface:
 
     def sums(self, parameters: Array) -> Array:
         """The NumPy backend's summed loss and gradient, in float64."""
-        own = model.sums(self.features, self.labels, parameters[:-1], parameters[-1], self.loss)
+        features = cast(Array, self.features)  # they are only multiplied
+        own = model.sums(features, self.labels, parameters[:-1], parameters[-1], self.loss)
         return self.total(np.hstack(own))
 
     def curvature(self, logits: Array | None) -> Array:
@@ -77,6 +82,11 @@ class Surface:
         """Σ weight·x·xᵀ, with a 1 appended to each row x."""
         d = len(self.names)
         moments = np.zeros((d + 1, d + 1))
+        if isinstance(self.features, Coded):
+            weights = np.ones(len(self.labels)) if weights is None else weights
+            moments[:d, :d] = self.features.moments(weights)
+            moments[d] = moments[:, d] = np.append(weights @ self.features, weights.sum())
+            return self.total(moments)
         size = max(LEAST_BLOCK_ROWS, BLOCK_VALUES // d)
         for rows in (slice(first, first + size) for first in range(0, len(self.labels), size)):
             block = self.features[rows]
@@ -149,7 +159,7 @@ def _sample_optimum(surface: Surface) -> Array | None:
     stride = surface.n_rows // (SAMPLE_ROWS_PER_FEATURE * (len(surface.names) + SPARE_FEATURES))
     if stride < LEAST_STRIDE:
         return None
-    features, labels = surface.features[::stride].copy(), surface.labels[::stride].copy()
+    features, labels = deepcopy(surface.features[::stride]), surface.labels[::stride].copy()
     n_rows = int(surface.total(np.array([len(labels)]))[0])
     sample = replace(surface, features=features, labels=labels, n_rows=n_rows)
     with suppress(InputError):  # a rare level, say, may be missing from the sample
@@ -188,7 +198,11 @@ def _require_independent(surface: Surface) -> None:
     gram = surface.gram[:-1, :-1] - np.outer(sums, sums) / surface.n_rows
     spread = np.sqrt(np.diag(surface.gram)[:-1])
     spread[spread == 0] = 1
-    values, vectors = np.linalg.eigh(gram / np.outer(spread, spread))
+    correlations = gram / np.outer(spread, spread)
+    with suppress(np.linalg.LinAlgError):  # far quicker, and no eigenvalue exceeds their number
+        np.linalg.cholesky(correlations - CLEARLY * COLLINEAR * len(gram) * np.eye(len(gram)))
+        return
+    values, vectors = np.linalg.eigh(correlations)
     if (null := values <= COLLINEAR * max(1, values[-1])).any():
         involved = np.hypot.reduce(vectors[:, null], axis=1) > INVOLVED
         columns = dict.fromkeys(compress(surface.names, involved))

@@ -2,17 +2,19 @@
 
 import re
 from dataclasses import dataclass
-from typing import IO
+from functools import cached_property
+from typing import IO, Any
 
 import numpy as np
 
 from lockstep.fitting.model import Model
+from lockstep.fitting.spool import Spool
 from lockstep.results import CONTROL_CHARACTERS, Understood
 from lockstep.views import Shown, unlisted
 from lockstep_spec import Array, Recipe
 
 LOGIT_BINS = np.linspace(-20, 20, 4001)  # beyond ±20 a probability is 0 or 1 to eight digits
-ROWS_WRITTEN_AT_ONCE = 1 << 18  # a few megabytes of text
+OWN_COLUMNS = "probability", "class"
 FORMULA = r"^\s*[=+\-@]"
 SIGNED_NUMBER = r"^[+\-][\d.]+(e[+\-]?\d+)?$"
 
@@ -51,31 +53,48 @@ class Fit(Shown):
 
 @dataclass(frozen=True, kw_only=True)
 class Predictions(Shown):
-    probabilities: Array
-    """Of the positive class."""
-    classes: Array
-    kept: dict[str, list[str]]
-    """The columns that `keep` named, as the table writes them."""
     accuracy: float | None
     log_loss: float | None
     """With the accuracy, over the rows whose class the table gives."""
     data: Understood
+    blocks: Spool = unlisted()
+    """The kept columns, then `probability` and `class`."""
+
+    @property
+    def probabilities(self) -> Array:
+        """Of the positive class."""
+        return self._whole["probability"]
+
+    @property
+    def classes(self) -> Array:
+        return self._whole["class"]
+
+    @property
+    def kept(self) -> dict[str, list[str]]:
+        """The columns that `keep` named, as the table writes them."""
+        return self._whole["kept"]
+
+    @cached_property
+    def _whole(self) -> dict[str, Any]:
+        """Only a caller that asks for them has all rows in memory."""
+        import polars as pl
+
+        table = pl.concat(self.blocks)
+        own = {name: table[name].to_numpy(writable=True) for name in OWN_COLUMNS}
+        return own | {"kept": table.drop(OWN_COLUMNS).to_dict(as_series=False)}
 
     def write(self, file: IO[str]) -> None:
         """As CSV. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
         import polars as pl
 
-        def as_text(name: str, values: list[str]) -> pl.Series:
-            cells = pl.Series(name, values, pl.String)
-            runs = cells.str.contains(FORMULA) & ~cells.str.contains(SIGNED_NUMBER)
-            cells = ("'" + cells).zip_with(runs, cells).alias(re.sub(FORMULA, r"'\g<0>", name))
-            return cells.str.replace_all(CONTROL_CHARACTERS, "�") if file.isatty() else cells
+        def as_text(cells: pl.Series) -> pl.Series:
+            name = re.sub(FORMULA, r"'\g<0>", cells.name)
+            if (runs := cells.str.contains(FORMULA)).any():
+                runs &= ~cells.str.contains(SIGNED_NUMBER)
+                cells = ("'" + cells).zip_with(runs, cells)
+            cells = cells.str.replace_all(CONTROL_CHARACTERS, "�") if file.isatty() else cells
+            return cells.alias(name)
 
-        for first in range(0, len(self.classes), ROWS_WRITTEN_AT_ONCE):
-            rows = slice(first, first + ROWS_WRITTEN_AT_ONCE)
-            table = pl.DataFrame([
-                *(as_text(name, values[rows]) for name, values in self.kept.items()),
-                pl.Series("probability", self.probabilities[rows]),
-                as_text("class", self.classes[rows].tolist()),
-            ])  # fmt: skip
-            file.write(table.write_csv(include_header=first == 0))
+        for number, block in enumerate(self.blocks):
+            table = pl.DataFrame(as_text(own) if own.dtype == pl.String else own for own in block)
+            file.write(table.write_csv(include_header=number == 0))

@@ -10,7 +10,7 @@ import numpy as np
 from lockstep.recording.formats import FLOAT64
 from lockstep.recording.tensors import to_array
 from lockstep.recording.values import Quantity
-from lockstep_spec import Array, InputError
+from lockstep_spec import Array, InputError, shards
 
 
 @dataclass(frozen=True)
@@ -43,17 +43,18 @@ class Pins:
         Path(self.path).unlink(missing_ok=True)
 
     def read(self, step: int) -> dict[str, Array]:
-        """The values after a step, if that step has a pin."""
-        place = (step // self.every - 1) * bytes_per_pin(self.tensors)
-        if step % self.every or place >= Path(self.path).stat().st_size:
+        """The values after a step, if that step has a pin. They are read when they are used."""
+        size = bytes_per_pin(self.tensors)
+        place = (step // self.every - 1) * size
+        if step % self.every or not size or place + size > Path(self.path).stat().st_size:
             return {}
-        values = {}
-        for tensor in self.tensors:
-            if self.only is None or tensor.name in self.only:
-                flat = np.fromfile(self.path, stored_type(tensor), tensor.size, offset=place)
-                values[tensor.name] = flat.reshape(tensor.shape)
-            place += bytes_per_pin([tensor])
-        return values
+        block = np.asarray(np.memmap(self.path, np.uint8, "c", place, size))
+        spans = shards.ranges(bytes_per_pin([tensor]) for tensor in self.tensors)
+        return {
+            tensor.name: block[span].view(stored_type(tensor)).reshape(tensor.shape)
+            for tensor, span in zip(self.tensors, spans, strict=True)
+            if self.only is None or tensor.name in self.only
+        }
 
 
 def stored_in(folder: str | Path, tensors: list[Quantity]) -> tuple[Pins, Pins]:

@@ -35,6 +35,8 @@ class Plan:
     """The tensors to record whole. Without them, all that the first step has are sketched."""
     head: int = 0
     """How many of the first steps are also kept as they are."""
+    thins_head: bool = False
+    """Whether a sample will do there, for a large tensor."""
     survey: bool = False
     """Whether to keep the opening."""
     compiles: bool = True

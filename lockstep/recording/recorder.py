@@ -11,7 +11,7 @@ import numpy as np
 from lockstep.recording.parts import find_parts, split, split_quantities
 from lockstep.recording.pins import require_room, stored_in
 from lockstep.recording.plan import Plan, Step
-from lockstep.recording.samples import Sampler
+from lockstep.recording.samples import Sampler, thinned
 from lockstep.recording.sketch import sketch, width
 from lockstep.recording.steering import Steerer, Steering
 from lockstep.recording.tensors import (
@@ -62,6 +62,10 @@ class Recorder:
     @property
     def wants_more(self) -> bool:
         return self.steps < self.plan.limit and not self._seen.odd_step
+
+    @property
+    def unrecorded(self) -> list[str]:
+        return self._seen.unrecorded
 
     @property
     def own_sizes(self) -> set[int]:
@@ -152,9 +156,8 @@ class Recorder:
             stored_in(plan.store, self._whole)[0].append(values)
         if self.steps <= plan.head:
             in_parts = split(values, plan.parts)
-            self._seen.head.append(
-                [np.array(to_array(in_parts[t.name])) for t in self._seen.tensors]
-            )
+            kept = (to_array(in_parts[tensor.name]) for tensor in self._seen.tensors)
+            self._seen.head.append([np.array(thinned(v) if plan.thins_head else v) for v in kept])
 
     def _pins(self, reported: Mapping[str, Array], writable: set[str] | None) -> dict[str, Array]:
         pins = self.steerer.pins(self.steps)

@@ -10,6 +10,7 @@ from lockstep.recording.values import Quantity, Samples
 from lockstep_spec import Array
 
 COLUMNS = 4096  # for all tensors together
+MOST_KEPT = 1 << 16  # of one tensor: still an element or two from each row of an embedding
 ELEMENTS = 16, 256  # the least and the most of one tensor
 
 
@@ -30,6 +31,13 @@ def sampled(tensors: list[Quantity], values: Mapping[str, Array]) -> Array:
         values[t.name].reshape(-1)[places] if t.name in values else np.full(len(places), np.nan)
         for t, places in zip(tensors, places_in(tensors), strict=True)
     ], dtype=float)  # fmt: skip
+
+
+def thinned(values: Array) -> Array:
+    """A tensor as it is, or else a flat sample that is large enough to fit an explanation to."""
+    if values.size <= MOST_KEPT:
+        return values
+    return values.reshape(-1)[_places(values.size, MOST_KEPT)]
 
 
 def places_in(tensors: list[Quantity]) -> list[Array]:

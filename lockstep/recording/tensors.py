@@ -44,7 +44,7 @@ def to_array(value: Any) -> Array:
 
 
 def widened(values: Array) -> Array:
-    return values.astype(float) if values.dtype.kind == "f" else values
+    return values.astype(float, copy=False) if values.dtype.kind == "f" else values
 
 
 def overwrite(live: Mapping[str, Any], values: Mapping[str, Array]) -> None:

@@ -126,7 +126,7 @@ class Recording:
     rounding: Array | None = None
     """For a table that was read from text: how far each entry may lie from what was printed."""
     head: list[list[Array]] = field(default_factory=list)
-    """The first steps' whole tensors, where they were asked for. Steering is not taken out."""
+    """The first steps' tensors, where they were asked for. Steering is not taken out."""
     opening: Opening = field(default_factory=Opening)
     gradients: Array | None = None
     """A second table, of what the optimizer was given. It is NaN where that was not seen."""
@@ -200,9 +200,9 @@ class Recording:
     def parameters(self) -> Array:
         return self.table[:, 1:]
 
-    def whole(self, name: str, step: int) -> Array:
+    def in_head(self, name: str, step: int) -> Array:
         """A tensor at one of the head's steps, counted from 1."""
-        return self.head[step - 1][list(self.shapes).index(name)].astype(float)
+        return self.head[step - 1][list(self.shapes).index(name)]
 
     def expecting(self, tensors: list[Quantity]) -> "Recording":
         """A run of other names or shapes than these went wrong before it had a step."""

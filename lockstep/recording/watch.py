@@ -80,7 +80,10 @@ class Watch:
 
     def note_start(self, tensors: Mapping[str, Any]) -> None:
         self.on_start(tensors)
-        self.start |= {name: np.array(to_array(tensor)) for name, tensor in tensors.items()}
+        for name, tensor in tensors.items():
+            values, wanted = to_array(tensor), self.wanted_start.get(name)
+            is_as_wanted = wanted is not None and np.array_equal(values, wanted)
+            self.start[name] = self.wanted_start[name] if is_as_wanted else np.array(values)
 
     def note_batch(self, shapes: list[list[int]]) -> None:
         """The inputs of the first forward pass. The largest stands for the batch."""

@@ -71,7 +71,7 @@ def _predictions(result: Predictions) -> Summary:
         else []
     )
     return Summary(
-        described(result.data), [], "match", f"predicted {len(result.classes):,} rows", scores
+        described(result.data), [], "match", f"predicted {result.data.rows:,} rows", scores
     )
 
 

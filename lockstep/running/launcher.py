@@ -18,6 +18,9 @@ from lockstep_spec import InputError
 PEER_SHARE = 0.75  # of the time limit, so that workers report a silent peer before they are killed
 LOOPBACK = {"darwin": "lo0", "win32": "Loopback Pseudo-Interface 1"}.get(sys.platform, "lo")
 ON_LOOPBACK = dict.fromkeys(["GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"], LOOPBACK)
+HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
+"""PyTorch allocates large tensors anew at each step, which in small pages can take most of it."""
+PORTS_DEFAULTS = SHARED_GPU | FULL_PRECISION | HUGE_PAGES
 
 
 @dataclass(frozen=True)
@@ -38,7 +41,7 @@ class Launcher:
         environment: Mapping[str, str] | None = None,
     ) -> Side:
         """`device` is that of all sides, which one that is named for this side overrides."""
-        defaults = {k: v for k, v in (SHARED_GPU | FULL_PRECISION).items() if k not in os.environ}
+        defaults = {k: v for k, v in PORTS_DEFAULTS.items() if k not in os.environ}
         hidden = NO_GPU if self.devices.get(name, device) == "cpu" else {}
         process = self._start(name, name, defaults | hidden | dict(environment or {}))
         return Side(name, [process], self.scratch, self.devices.get(name), target)

@@ -76,8 +76,15 @@ class Script:
         """Where Python would look first for the script's imports."""
         return Path.cwd() if self.is_module else Path(self.name).resolve().parent
 
+    def begins_like(self, other: "Script") -> bool:
+        """Whether both import one framework first, with the same libraries and settings."""
+        own, others = (preloading.opening(s.name, s.is_module, s.folder) for s in (self, other))
+        words = set(re.findall(r"\w+", " ".join(own)))
+        return own == others and not words.isdisjoint(surroundings.FRAMEWORKS)
+
     def run(self) -> None:
         sys.argv = [self.name, *self.arguments]
+        sys.path.insert(0, str(self.folder))
         if self.is_module:
             runpy.run_module(self.name, run_name="__main__", alter_sys=True)
         else:
@@ -108,10 +115,12 @@ class RunScript:
     temporary: str
     ours: list[str]
     """The folders that the plan writes to."""
+    is_shared: bool
+    """Whether the other side's runs are forks of this worker too."""
 
     def perform(self, worker: Worker) -> Recording:
         Preload(self.script).perform(worker)
-        preloading.preload_frameworks(self._notes)
+        preloading.preload_frameworks(self._notes, self.is_shared)
         worker.send(None)  # the imports do not count against the first step's time
         os.ftruncate(2, os.lseek(2, 0, os.SEEK_SET))  # an error shows this run's output alone
         if not preloading.can_fork():
@@ -143,6 +152,8 @@ class RunScript:
             except BaseException as error:
                 recorder.finish()  # the steps before an exception are evidence too
                 answer = failure(error)
+            with suppress(OSError):
+                preloading.note_numerics(self._notes)
             for child in multiprocessing.active_children():
                 child.kill()
             worker.send(answer)

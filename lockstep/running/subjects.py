@@ -62,11 +62,22 @@ class LiveScript:
     widened_start: Pins | None = None
     shared_overlay: Path | None = None
     """For a run that is one of a launcher's workers, which must see each other's files."""
+    shares_worker: bool = False
     _sides: list[Side] = field(default_factory=list)
 
     @property
     def given_start(self) -> list[str]:
         return (self.start and self.start.only) or []
+
+    def sharing_worker(self, other: Self) -> tuple[Self, Self]:
+        """Two scripts that begin alike make their imports only once."""
+        own, others = ((self.launcher.pythons.get(s.name), s.device) for s in (self, other))
+        if not (isinstance(self.script, Script) and isinstance(other.script, Script)):
+            return self, other
+        if own != others or not self.script.begins_like(other.script):
+            return self, other
+        first, second = (replace(s, shares_worker=True, _sides=self._sides) for s in (self, other))
+        return first, second
 
     def preload(self) -> None:
         self._side().ask(Preload(self.script))
@@ -90,7 +101,9 @@ class LiveScript:
         own.mkdir(parents=True)
         ours = [str(scratch.folder), *filter(None, [plan.store])]
         overlay = str(self.shared_overlay or own.with_suffix(".overlay"))
-        request = RunScript(self.script, plan, self.device, overlay, str(own), ours)
+        request = RunScript(
+            self.script, plan, self.device, overlay, str(own), ours, self.shares_worker
+        )
         try:
             return kept(plan, partial(self._side().follow, [request], plan, plan.limit))
         finally:
@@ -103,7 +116,8 @@ class LiveScript:
                 old.processes[0].close()
             environment = environment_for(self.launcher.scratch.folder / self.name)
             self._sides[:] = [self.launcher.port(self.name, None, self.device, environment)]
-        return self._sides[0]
+        self._sides[0].processes[0].name = self.name
+        return replace(self._sides[0], name=self.name)
 
 
 def _without_overflows(record: Callable[[Plan], Recording], plan: Plan) -> Recording:

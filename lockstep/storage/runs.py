@@ -40,7 +40,7 @@ class SavedRun:
         if isinstance(self.data, Problem):  # stored in the run's own dtype
             dtype, stored = self.options["dtype"], self.data
             pairs = (stored.features, dataset.features), (stored.labels, dataset.labels)
-            same = all(np.array_equal(a.astype(dtype), b.astype(dtype)) for a, b in pairs)
+            same = all(np.array_equal(np.asarray(a, dtype), np.asarray(b, dtype)) for a, b in pairs)
         else:
             same = self.fingerprint == dataset.fingerprint()
         if not same:

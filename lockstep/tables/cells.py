@@ -1,6 +1,7 @@
 """From a table's cells to numbers and categories. No row vanishes unreported."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -8,11 +9,12 @@ from dataclasses import dataclass, field
 import numpy as np
 import polars as pl
 
-from lockstep.results import listing
+from lockstep.tables.dataset import require_size
 from lockstep.tables.layout import MISSING, is_missing, is_number_like
-from lockstep.tables.table import MAX_LEVELS, Chunk, Table, level_key, require_size
+from lockstep.tables.table import MAX_LEVELS, Chunk, Table, level_key
 from lockstep_spec import Array, InputError
 
+LINES_SHOWN = 5
 SPELLINGS_PER_LEVEL = 4  # in letter case and spacing: more than even typed data has
 
 
@@ -39,87 +41,98 @@ class Categories:
     def spellings(self, codes: Array) -> dict[int, str]:
         """The levels that occur among the codes."""
         keys = list(self._numbers)
-        return {int(code): self.levels[keys[int(code)]] for code in np.unique(codes[codes >= 0])}
+        present = np.flatnonzero(np.bincount(codes[codes >= 0].astype(int)))
+        return {code: self.levels[keys[code]] for code in present.tolist()}
 
 
 @dataclass(frozen=True)
 class Cells:
-    """Some columns of a table, read whole."""
+    """Some rows of some columns of a table."""
 
     values: Array
     """Rows by features. A text column holds the numbers of its levels."""
     target: Array
-    categories: dict[int, Categories]
-    """By the column's number in the table."""
     lines: Array
-    notes: list[str]
-    dropped: int
-    kept: dict[str, list[str]]
+    kept: pl.DataFrame
     """The columns that were asked for as they are written."""
 
 
-def read_cells(
-    table: Table,
-    features: list[int],
-    target: int | None,
-    text: set[int],
-    drop_missing: bool,
-    target_required: bool = True,
-    keep: Sequence[int] = (),
-) -> Cells:
-    """Read the features and the target, those in `text` as categories and the rest as numbers."""
-    wanted = [*features, *([] if target is None else [target])]
-    required = len(wanted) if target_required else len(features)
-    categories = {i: Categories() for i in wanted if i in text}
-    values, targets, lines, dropped, empty = np.empty((0, len(features))), [], [], [], 0
-    kept: dict[str, list[str]] = {table.names[i]: [] for i in keep}
-    _require_usable(table, [*wanted[:required], *keep])
+@dataclass
+class CellReader:
+    """Reads the features and the target: those in `text` as categories, and the rest as numbers."""
 
-    for chunk in _read_ahead(table.chunks(set(wanted) - text - set(keep))):
-        columns = chunk.cells.get_columns()
-        for i in text.intersection(wanted[:required]):
-            _require_few_values(table.names[i], columns[i])
-        block = pl.DataFrame({
-            str(i): categories[i].encode(columns[i]) if i in text
-            else to_numbers(columns[i], table.decimal)
-            for i in wanted
-        }).to_numpy(order="c")  # fmt: skip
-        good = np.ones(len(block), bool)
-        if not np.isfinite(block[:, :required]).all():
-            good = np.isfinite(block[:, :required]).all(axis=1)
-            # An empty line of a file is no row. A table's row of missing values is one.
-            blank = _blank(chunk.cells) & table.skips_empty_rows
-            if (faulty := np.flatnonzero(~good & ~blank)).size and not drop_missing:
-                column = wanted[int(np.argmin(np.isfinite(block[faulty[0]])))]
-                raise _fault(table, chunk, int(faulty[0]), column)
-            _require_one_decimal_mark(table, chunk, [i for i in wanted[:required] if i not in text])
-            dropped += chunk.lines[faulty].tolist()
-            empty += int(blank.sum())
-            block = block[good]
-        filled = len(values)
-        require_size(filled + len(block), len(features))
-        values.resize((filled + len(block), len(features)), refcheck=False)  # grows in place
-        values[filled:] = block[:, : len(features)]
-        targets.append(block[:, len(features) :].flatten())
-        lines.append(chunk.lines[good])
-        for name, i in zip(kept, keep, strict=True):
-            kept[name] += columns[i].filter(good).fill_null("").to_list()
+    table: Table
+    features: list[int]
+    target: int | None
+    text: set[int]
+    drop_missing: bool
+    target_required: bool = True
+    keep: Sequence[int] = ()
 
-    notes = [f"Passed over {empty:,} empty row(s)."] if empty else []
-    if dropped:
-        notes.append(
-            f"Dropped {len(dropped):,} row(s) with a missing value or stray text, on "
-            f"{table.line_word} {listing(map(str, dropped), 5)}."
-        )
-    return Cells(
-        values,
-        np.concatenate(targets),
-        categories,
-        np.concatenate(lines),
-        notes,
-        len(dropped),
-        kept,
-    )
+    categories: dict[int, Categories] = field(default_factory=lambda: defaultdict(Categories))
+    """By the column's number in the table."""
+    dropped: int = 0
+    _first_dropped: list[int] = field(default_factory=list)
+    _empty: int = 0
+
+    @property
+    def notes(self) -> list[str]:
+        """On the rows that were read so far."""
+        notes = [f"Passed over {self._empty:,} empty row(s)."] if self._empty else []
+        if self.dropped:
+            more = self.dropped - len(self._first_dropped)
+            notes.append(
+                f"Dropped {self.dropped:,} row(s) with a missing value or stray text, on "
+                f"{self.table.line_word} {', '.join(map(str, self._first_dropped))}"
+                f"{f' and {more:,} more' * bool(more)}."
+            )
+        return notes
+
+    def whole(self) -> Cells:
+        values, targets, lines = np.empty((0, len(self.features))), [], []
+        for cells in self.blocks():
+            filled, rows = len(values), len(values) + len(cells.lines)
+            require_size(rows, len(self.features))
+            values.resize((rows, len(self.features)), refcheck=False)  # grows in place
+            values[filled:] = cells.values
+            targets.append(cells.target.copy())
+            lines.append(cells.lines)
+        return Cells(values, np.concatenate(targets), np.concatenate(lines), pl.DataFrame())
+
+    def blocks(self) -> Iterator[Cells]:
+        table, width = self.table, len(self.features)
+        wanted = [*self.features, *([] if self.target is None else [self.target])]
+        required = wanted if self.target_required else self.features
+        _require_usable(table, [*required, *self.keep])
+        for chunk in _read_ahead(table.chunks(set(wanted) - self.text - set(self.keep))):
+            columns = chunk.cells.get_columns()
+            for i in self.text.intersection(required):
+                _require_few_values(table.names[i], columns[i])
+            block = pl.DataFrame({
+                str(i): self.categories[i].encode(columns[i]) if i in self.text
+                else to_numbers(columns[i], table.decimal)
+                for i in wanted
+            }).to_numpy(order="c")  # fmt: skip
+            kept = pl.DataFrame({table.names[i]: columns[i].fill_null("") for i in self.keep})
+            lines = chunk.lines
+            if not np.isfinite(block[:, : len(required)]).all():
+                good = self._good_rows(chunk, block[:, : len(required)], required)
+                block, lines = block[good], lines[good]
+                kept = kept.filter(good) if self.keep else kept
+            yield Cells(block[:, :width], block[:, width:].reshape(-1), lines, kept)
+
+    def _good_rows(self, chunk: Chunk, block: Array, columns: list[int]) -> Array:
+        good = np.isfinite(block).all(axis=1)
+        # An empty line of a file is no row. A table's row of missing values is one.
+        blank = _blank(chunk.cells) & self.table.skips_empty_rows
+        if (faulty := np.flatnonzero(~good & ~blank)).size and not self.drop_missing:
+            column = columns[int(np.argmin(np.isfinite(block[faulty[0]])))]
+            raise _fault(self.table, chunk, int(faulty[0]), column)
+        _require_one_decimal_mark(self.table, chunk, [i for i in columns if i not in self.text])
+        self._first_dropped = [*self._first_dropped, *chunk.lines[faulty].tolist()][:LINES_SHOWN]
+        self.dropped += len(faulty)
+        self._empty += int(blank.sum())
+        return good
 
 
 def _require_usable(table: Table, columns: list[int]) -> None:

@@ -6,7 +6,7 @@ import numpy as np
 
 from lockstep.options import Columns, listed
 from lockstep.results import listing
-from lockstep.tables.cells import Cells
+from lockstep.tables.cells import CellReader, Cells
 from lockstep.tables.dataset import FIRST_ROWS, Gather
 from lockstep.tables.layout import is_missing, is_numeric
 from lockstep.tables.table import Table
@@ -68,13 +68,14 @@ def _is_unnamed(table: Table, column: int) -> bool:
     )
 
 
-def row_counters(table: Table, cells: Cells, features: list[int], gather: Gather) -> list[str]:
+def row_counters(reader: CellReader, cells: Cells, gather: Gather) -> list[str]:
     """Columns that give each row a whole number of its own: from 0 or 1 up, or as an index."""
-    n_rows = sum(gather(len(cells.lines) + cells.dropped))
+    table, features = reader.table, reader.features
+    n_rows = sum(gather(len(cells.lines) + reader.dropped))
 
     def counts(at: int) -> bool:
         values, unnamed = cells.values[:, at], _is_unnamed(table, features[at])
-        if features[at] in cells.categories or not (unnamed or n_rows >= LEAST_COUNTED_ROWS):
+        if features[at] in reader.text or not (unnamed or n_rows >= LEAST_COUNTED_ROWS):
             return False
         # The first rows rule nearly every column out, and spare it the sorting.
         return all(

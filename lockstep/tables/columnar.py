@@ -8,9 +8,9 @@ from typing import IO, Any
 import numpy as np
 import polars as pl
 
-from lockstep.tables.dataset import Parts, partitions
+from lockstep.tables.dataset import Parts, partitions, require_size
 from lockstep.tables.layout import SAMPLE_ROWS
-from lockstep.tables.table import Chunk, Table, require_size
+from lockstep.tables.table import Chunk, Table
 from lockstep_spec import Array, InputError
 
 CHUNK_VALUES = 1 << 21  # 16 MB, which is small beside a table that needs chunks

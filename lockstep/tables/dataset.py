@@ -14,8 +14,10 @@ import numpy as np
 
 from lockstep.results import Understood
 from lockstep.tables import scaling
-from lockstep_spec import Array, Problem
+from lockstep.tables.coded import Coded, Features, numbers_in
+from lockstep_spec import Array, InputError, Problem
 
+MAX_VALUES = 1_000_000_000  # 8 GB as float64
 PARQUET_SUFFIXES = (".parquet", ".pq")
 HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 FIRST_ROWS = 1000  # in which nearly every column shows a second value
@@ -95,7 +97,7 @@ class Encoding:
 @dataclass(frozen=True, eq=False)
 class Dataset:
     source: str
-    features: Array
+    features: Features
     labels: Array
     encoding: Encoding
     notes: list[str] = field(default_factory=list)
@@ -103,8 +105,6 @@ class Dataset:
     """The weights and the bias that a `Problem` came with."""
     row_counters: list[str] = field(default_factory=list)
     """The features that only count the rows, unless they were asked for by name."""
-    kept: dict[str, list[str]] = field(default_factory=dict)
-    """Columns that go with the rows as they are written."""
 
     def understood(self) -> Understood:
         encoding = self.encoding
@@ -117,23 +117,31 @@ class Dataset:
             self.notes,
         )
 
+    def dense(self) -> "Dataset":
+        """With a column for each level of a text column, as the backends take it."""
+        if isinstance(self.features, Coded):
+            require_size(*self.features.shape)
+        return replace(self, features=np.asarray(self.features))
+
     def problem(self, standardize: bool | None = False) -> Problem:
-        features = self.features
+        features = np.asarray(self.dense().features)
         if standardize:
             scaling.standardize(features := features.astype(float))
         start = np.zeros(features.shape[1] + 1) if self.start is None else self.start
         return Problem(features, self.labels, {"weights": start[:-1], "bias": start[-1]})
 
     def fingerprint(self) -> str:
-        return fingerprint(self.features, self.labels)
+        return fingerprint(np.asarray(self.features), self.labels)
 
     def constant(self, gather: Gather = alone) -> list[str]:
         """The features that have one value. The bias already does their work."""
-        first = np.array(next(filter(None, gather(self.features[:1].tolist())))[0])
-        same = (self.features[:FIRST_ROWS] == first).all(axis=0)
+        numbers, places = numbers_in(self.features)
+        first = np.array(next(filter(None, gather(numbers[:1].tolist())))[0])
+        same = (numbers[:FIRST_ROWS] == first).all(axis=0)
         for i in np.flatnonzero(same):
-            same[i] = (self.features[:, i] == first[i]).all()
-        return list(compress(self.encoding.features, np.all(gather(same.tolist()), axis=0)))
+            same[i] = (numbers[:, i] == first[i]).all()
+        names = np.array(self.encoding.features, object)[places]
+        return list(compress(names, np.all(gather(same.tolist()), axis=0)))
 
     def without(self, gone: list[str], because: str) -> "Dataset":
         if not gone:
@@ -153,6 +161,13 @@ class Dataset:
         if len(self.row_counters) == len(self.encoding.features):
             return self
         return self.without(self.row_counters, "row numbers, unless --features names them")
+
+
+def require_size(rows: int, columns: int) -> None:
+    if rows * columns > MAX_VALUES:
+        raise InputError(
+            f"{rows:,} rows of {columns:,} features are past the limit of {MAX_VALUES:,} values."
+        )
 
 
 def fingerprint(*arrays: Array) -> str:

@@ -1,19 +1,21 @@
 """Turning a table's columns into features and classes, and doing the same to other tables."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Generator, Mapping
 from dataclasses import replace
 
 import numpy as np
+import polars as pl
 
 from lockstep.options import Columns, Reading, listed
 from lockstep.results import listing
-from lockstep.tables.cells import Cells, read_cells
+from lockstep.tables.cells import CellReader, Cells
 from lockstep.tables.choosing import choose_columns, find_columns, holds_text, row_counters
+from lockstep.tables.coded import Coded, Features
 from lockstep.tables.dataset import Column, Dataset, Encoding, Gather
 from lockstep.tables.layout import is_number_like
 from lockstep.tables.sources import opened, source_name
-from lockstep.tables.table import MAX_LEVELS, Table, folded, level_key, require_size
+from lockstep.tables.table import MAX_LEVELS, Table, folded, level_key
 from lockstep_spec import Array, InputError
 
 IDENTIFYING_SHARE = 0.8  # a text column with more levels per row than this is an id or a date
@@ -33,16 +35,17 @@ def read_dataset(source: object, chosen: Columns, reading: Reading, gather: Gath
         if any(own != headings[0][0] for own, _ in headings):
             raise InputError("The workers' files must have the same columns, in the same order.")
         text = {i for _, own in headings for i in own}
-        cells = read_cells(table, features, target, text, bool(reading.drop_missing))
-        notes += cells.notes
+        reader = CellReader(table, features, target, text, bool(reading.drop_missing))
+        cells = reader.whole()
+        notes += reader.notes
         n_rows = _require_rows(sum(gather(len(cells.lines))))
 
         columns = []
         for at, i in enumerate(features):
             if i in text - forced:
-                _require_text(table, cells, i, cells.values[:, at])
+                _require_text(reader, cells, i, cells.values[:, at])
             own = (
-                list(cells.categories[i].spellings(cells.values[:, at]).values())
+                list(reader.categories[i].spellings(cells.values[:, at]).values())
                 if i in text
                 else None
             )
@@ -54,9 +57,9 @@ def read_dataset(source: object, chosen: Columns, reading: Reading, gather: Gath
             )
         if single := [column.name for column in columns if len(column.levels or "..") == 1]:
             notes.append(f"Left out as constant: {', '.join(single)}.")
-        matrix = _one_hot(table, cells, features, columns)
+        matrix = _encoded(reader, cells, columns)
 
-        classes = _classes(cells, target)
+        classes = _classes(reader, cells)
         counts = Counter(
             {name: int((cells.target == code).sum()) for code, name in classes.items()}
         )
@@ -70,7 +73,7 @@ def read_dataset(source: object, chosen: Columns, reading: Reading, gather: Gath
         if not encoding.features:
             raise InputError("No column is left to be a feature.")
         labels = np.isin(cells.target, [c for c, name in classes.items() if _same(name, positive)])
-        counters = [] if chosen.features else row_counters(table, cells, features, gather)
+        counters = [] if chosen.features else row_counters(reader, cells, gather)
         return Dataset(
             source_name(source),
             matrix,
@@ -83,8 +86,11 @@ def read_dataset(source: object, chosen: Columns, reading: Reading, gather: Gath
 
 def read_encoded(
     source: object, reading: Reading, encoding: Encoding, keep: object = None
-) -> Dataset:
-    """Read a table with a model's encoding. A label is NaN where the table gives none."""
+) -> Generator[tuple[Dataset, pl.DataFrame], None, None]:
+    """A table in blocks with a model's encoding, each with the columns to keep.
+
+    A label is NaN where the table gives none. The last block has the notes on all of them.
+    """
     with opened(source, reading) as table:
         table = _with_model_names(table, encoding)
         if absent := [column.name for column in encoding.columns if not table.named(column.name)]:
@@ -97,23 +103,27 @@ def read_encoded(
         text = {i for i, column in zip(features, encoding.columns, strict=True) if column.levels}
         text |= {target} if target is not None and holds_text(table.samples[target]) else set()
         kept = find_columns(table, keep, "--keep")
-        cells = read_cells(table, features, target, text, bool(reading.drop_missing), False, kept)
-        _require_rows(len(cells.lines))
-        matrix = _one_hot(table, cells, features, encoding.columns)
-        labels = np.full(len(matrix), np.nan)
-        for code, name in ({} if target is None else _classes(cells, target)).items():
-            if _same(name, encoding.positive):
-                labels[cells.target == code] = 1
-            elif _same(name, encoding.negative) or encoding.negative == f"not {encoding.positive}":
-                labels[cells.target == code] = 0
-        return Dataset(
-            source_name(source),
-            matrix,
-            labels,
-            encoding,
-            table.notes + cells.notes,
-            kept=cells.kept,
-        )
+        reader = CellReader(table, features, target, text, bool(reading.drop_missing), False, kept)
+        n_rows = 0
+        for cells in reader.blocks():
+            n_rows += len(cells.lines)
+            matrix, labels = (
+                _encoded(reader, cells, encoding.columns),
+                _labels(reader, cells, encoding),
+            )
+            notes = table.notes + reader.notes
+            yield Dataset(source_name(source), matrix, labels, encoding, notes), cells.kept
+        _require_rows(n_rows)
+
+
+def _labels(reader: CellReader, cells: Cells, encoding: Encoding) -> Array:
+    labels = np.full(len(cells.lines), np.nan)
+    for code, name in _classes(reader, cells).items():
+        if _same(name, encoding.positive):
+            labels[cells.target == code] = 1
+        elif _same(name, encoding.negative) or encoding.negative == f"not {encoding.positive}":
+            labels[cells.target == code] = 0
+    return labels
 
 
 def _require_rows(n_rows: int) -> int:
@@ -122,9 +132,9 @@ def _require_rows(n_rows: int) -> int:
     return n_rows
 
 
-def _require_text(table: Table, cells: Cells, column: int, codes: Array) -> None:
+def _require_text(reader: CellReader, cells: Cells, column: int, codes: Array) -> None:
     """Its first rows made this a text column. If most of it is numbers, that text is stray."""
-    spellings = cells.categories[column].spellings(codes)
+    table, spellings = reader.table, reader.categories[column].spellings(codes)
     is_number = np.isin(codes, [code for code, level in spellings.items() if is_number_like(level)])
     if len(codes) and 2 * is_number.sum() > len(codes) and not is_number.all():
         row = int(np.argmin(is_number))
@@ -154,40 +164,42 @@ def _levels(name: str, parts: list[list[str]], n_rows: int, forced: bool) -> lis
     return levels
 
 
-def _one_hot(table: Table, cells: Cells, features: list[int], columns: list[Column]) -> Array:
+def _encoded(reader: CellReader, cells: Cells, columns: list[Column]) -> Features:
     if not any(column.levels for column in columns):
         return cells.values
-    width = sum(len(column.features) for column in columns)
-    require_size(len(cells.values), width)
-    matrix, filled = np.zeros((len(cells.values), width)), 0
-    for i, column, values in zip(features, columns, cells.values.T, strict=True):
-        if column.levels is None:
-            matrix[:, filled] = values
-        else:
-            known = {level_key(level): at for at, level in enumerate(column.levels)}
-            places = np.zeros(len(cells.categories[i].levels), int)
-            for code, level in cells.categories[i].spellings(values).items():
-                if level_key(level) not in known:
-                    raise InputError(
-                        f"{table.line_word} {cells.lines[np.argmax(values == code)]}, column "
-                        f"{column.name!r}: the model has not seen the level {level!r}. It knows "
-                        f"{listing(column.levels)}."
-                    )
-                places[code] = known[level_key(level)]
-            chosen = places[values.astype(int)]
-            rows = np.flatnonzero(chosen)
-            matrix[rows, filled + chosen[rows] - 1] = 1
-        filled += len(column.features)
-    return matrix
+    *firsts, width = np.cumsum([0, *(len(column.features) for column in columns)])
+    numeric = [at for at, column in enumerate(columns) if column.levels is None]
+    codes = []
+    for at, column in enumerate(columns):
+        if column.levels:
+            features = np.append(width, firsts[at] + np.arange(len(column.features)))
+            codes.append(features[_places_of_levels(reader, cells, at, column)])
+    places = np.array([firsts[at] for at in numeric], int)
+    return Coded(cells.values.take(numeric, axis=1), places, codes, np.ones(width))
 
 
-def _classes(cells: Cells, target: int) -> dict[float, str]:
+def _places_of_levels(reader: CellReader, cells: Cells, at: int, column: Column) -> Array:
+    """Each row's, among the column's sorted levels."""
+    assert column.levels
+    values, categories = cells.values[:, at], reader.categories[reader.features[at]]
+    known = {level_key(level): place for place, level in enumerate(column.levels)}
+    places = np.zeros(len(categories.levels), int)
+    for code, level in categories.spellings(values).items():
+        if level_key(level) not in known:
+            raise InputError(
+                f"{reader.table.line_word} {cells.lines[np.argmax(values == code)]}, column "
+                f"{column.name!r}: the model has not seen the level {level!r}. It knows "
+                f"{listing(column.levels)}."
+            )
+        places[code] = known[level_key(level)]
+    return places[values.astype(int)]
+
+
+def _classes(reader: CellReader, cells: Cells) -> dict[float, str]:
     """The name of each value in the target."""
-    if target in cells.categories:
-        return {
-            float(code): name
-            for code, name in cells.categories[target].spellings(cells.target).items()
-        }
+    if reader.target in reader.text:
+        spellings = reader.categories[reader.target].spellings(cells.target)
+        return {float(code): name for code, name in spellings.items()}
     values = np.unique(cells.target[np.isfinite(cells.target)])[: MAX_LEVELS + 1]
     return {value: repr(value + 0.0).removesuffix(".0") for value in values.tolist()}
 

@@ -11,7 +11,7 @@ from lockstep_spec import Array, InputError, Problem
 
 def load(data: object, options: Options, n_weights: int | None = None) -> Dataset:
     """The data of a parity run. Columns that say nothing stay if the weights at hand count them."""
-    dataset = read(data, options)
+    dataset = read(data, options).dense()
     if (weights := options.start.weights()) is not None:
         n_weights = len(weights)
     constant, features = dataset.constant(), dataset.encoding.features

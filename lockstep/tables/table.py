@@ -14,9 +14,8 @@ from lockstep.tables.layout import Layout, Record, find_decimal
 from lockstep_spec import Array, InputError
 
 MAX_COLUMNS = 20_000  # more than a spreadsheet holds
-MAX_LEVELS = 1000  # each is a dense column
-MAX_VALUES = 1_000_000_000  # 8 GB as float64
-MAX_FILE_BYTES = 40 << 30  # those values, with all their digits
+MAX_LEVELS = 1000  # each is a coefficient
+MAX_FILE_BYTES = 40 << 30  # the most values, with all their digits
 
 
 @dataclass(frozen=True)
@@ -108,13 +107,6 @@ def chunk_of(records: Iterable[Record], layout: Layout, line_word: str = "line")
         rows.append(cells)
     columns = {str(i): [cells[i] for cells in rows] for i in layout.columns}
     return Chunk(pl.DataFrame(columns, dict.fromkeys(columns, pl.String)), np.array(lines, int))
-
-
-def require_size(rows: int, columns: int) -> None:
-    if rows * columns > MAX_VALUES:
-        raise InputError(
-            f"{rows:,} rows of {columns:,} features are past the limit of {MAX_VALUES:,} values."
-        )
 
 
 def level_key(text: str) -> tuple[float, str]:

@@ -1,10 +1,12 @@
 """The second gate: the port as it is written may not be much less accurate than the reference.
 
 Its first budget comes from the reference's own error: how far its steps lie from the same steps in
-float64. Only a port that exceeds that costs the nudged runs, which find the kinks on its path.
+float64. The first gate has already shown that for the first update. Only a port that exceeds it
+costs a widened run along its own path, and then the nudged runs, which find the kinks on that.
 """
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -19,7 +21,7 @@ from lockstep.checking.measured.side_by_side import SideBySide, Yardstick
 from lockstep.checking.power import RECENT_STEPS, recent_most
 from lockstep.checking.precision import formats_held
 from lockstep.recording.formats import FLOAT32, Format
-from lockstep.recording.values import Budget
+from lockstep.recording.values import Budget, Recording
 from lockstep_spec import Array
 
 MOST_FLOAT32_ERROR = 1e-3
@@ -43,13 +45,18 @@ def yardsticks_for(format: Format, has_own_error: bool) -> list[Yardstick]:
 
 
 def compare_accuracy(
-    runs: SideBySide, format: Format, has_own_error: bool, same_gradients: Array | None
+    runs: SideBySide, format: Format, widened: Recording | None, same_gradients: Array | None
 ) -> Comparison:
-    """`same_gradients` marks the tensors whose gradients were parallel in the widened runs.
+    """`widened` is the reference's run in the first gate, if it computes in this format.
 
-    Without it there were none. A match then rests on this comparison, so all is measured at once.
+    `same_gradients` marks the tensors whose gradients were parallel there. Without it there was no
+    such gate. A match then rests on this comparison, so all is measured at once.
     """
-    first, *others = yardsticks_for(format, has_own_error)
+    yardsticks = yardsticks_for(format, widened is not None)
+    if widened and format == FLOAT32:
+        opening = widened.until(runs.measurement.still_steps + 1)
+        yardsticks.insert(0, replace(yardsticks[0], measure=partial(_float32_budget, wide=opening)))
+    first, *others = yardsticks
     budget = runs.budget(first)
     comparison = _compared(runs, budget, same_gradients)
     for yardstick in others:
@@ -59,15 +66,19 @@ def compare_accuracy(
     return comparison
 
 
-def _float32_budget(measurement: Measurement) -> Budget:
-    wide, moves = measurement.widened_run(), measurement.moves
-    error = lengths.apart(measurement.base, wide, steps=len(measurement.sizes))
-    most = MOST_FLOAT32_ERROR * recent_most(moves.whole, RECENT_STEPS)
-    most[:, 0] = MOST_FLOAT32_ERROR * measurement.sizes[:, 0]
+def _float32_budget(measurement: Measurement, wide: Recording | None = None) -> Budget:
+    """`wide` may hold only the first steps. No later error then counts, but for pure rounding."""
+    moves, wide = measurement.moves, wide or measurement.widened_run()
+    known = min(len(wide), len(measurement.sizes))
     # What float64 holds still moves by rounding alone, as an attention's key bias does under Adam.
     wide_path = lengths.moves(wide, measurement.reference.start).net_of_decay.sum(axis=0)
-    is_rounding = wide_path < MOST_FLOAT32_ERROR * moves.net_of_decay.sum(axis=0)
-    most[:, is_rounding & measurement.is_parameter] = np.inf
+    is_rounding = wide_path < MOST_FLOAT32_ERROR * moves.net_of_decay[:known].sum(axis=0)
+    is_rounding &= measurement.is_parameter
+    error = np.array(Apart.of_steps(is_rounding * moves.net_of_decay))
+    error[:, :known] = lengths.apart(measurement.base, wide, steps=known)
+    most = MOST_FLOAT32_ERROR * recent_most(moves.whole, RECENT_STEPS)
+    most[:, 0] = MOST_FLOAT32_ERROR * measurement.sizes[:, 0]
+    most[:, is_rounding] = np.inf
     trusted = np.minimum([recent_most(view, RECENT_STEPS) for view in error], Apart.of_steps(most))
     return budget_of(measurement, Apart(*floor_of(measurement) + ROUNDING_MARGIN * trusted))
 

@@ -84,7 +84,11 @@ def budget_of(measurement: Measurement, allowed: Apart, more_at_rest: Array | fl
 
 
 def either(one: Budget, other: Budget, from_row: int = 0) -> Budget:
-    """What either allows, though the second counts only from some step on."""
+    """What either allows, though the second counts only from some step on, and may end sooner."""
+    if 0 < len(other) < len(one):
+        later_rows = (0, len(one) - len(other)), (0, 0)
+        padded = {k: np.pad(table, later_rows, "edge") for k, table in other.tables.items()}
+        other = replace(other, tables=padded)
     counts = np.arange(len(one))[:, None] >= from_row
     both = ALLOWANCES & one.tables.keys()
     wider = {k: np.maximum(one.tables[k], np.where(counts, other.tables[k], 0)) for k in both}

@@ -104,10 +104,10 @@ def _as_written(
         same_gradients = np.nan_to_num(turns).max(axis=0) < lengths.PARALLEL
         run = replace(run.until(steps), extra_steps=0, error=None, odd_step=None)
         reference = replace(reference, plain=reference.plain.until(steps))
-    has_own_error = wide is not None and computed_in(reference.plain).bits == format.bits
+    widened = wide.base if wide and computed_in(reference.plain).bits == format.bits else None
 
     def compared(runs: SideBySide) -> Comparison:
-        comparison = compare_accuracy(runs, format, has_own_error, same_gradients)
+        comparison = compare_accuracy(runs, format, widened, same_gradients)
         return comparison if judges_loss else comparison.without_loss()
 
     return examined(SideBySide.of(run, reference, pins), compared, amend)

@@ -139,7 +139,7 @@ def _sketched(run: Recording, tensors: Mapping[str, Array]) -> Array:
     row = np.full(run.table.shape[1], np.nan)
     for tensor, span in zip(run.tensors, run.spans[1:], strict=True):
         if tensor.name in tensors:
-            row[span] = sketch(tensors[tensor.name].astype(float))
+            row[span] = sketch(tensors[tensor.name])
     return row
 
 

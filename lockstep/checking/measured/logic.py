@@ -7,6 +7,7 @@ float32 run applies.
 """
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -34,26 +35,43 @@ NOISE_OF_AN_UPDATE = 1e-6
 """What Adam makes of a gradient that is only float64 rounding, as a share of an ordinary update."""
 BEYOND_CONSTANTS = 0.01
 """Of the median tensor's update. Beside a wrong loss, no rounded constant does this much."""
+PROBED_STEPS = 2
+"""After the first update. A tie or a kink that rounding decides comes from the start's values."""
 TURN_ROUNDING = 32
 """Units of float32 on a first update's direction. Constants round its length, but hardly that."""
 
 
 def compare_logic(runs: SideBySide) -> Comparison:
-    budget = runs.budget(EXACT)
+    """Nudged runs cost as much as the sides do, so they first go only through the opening."""
+    probed = runs.measurement.still_steps + PROBED_STEPS
+    budget = runs.budget(replace(EXACT, measure=partial(_exact_budget, probed=probed)))
+    row = _first_wrong_tensor(_compared(runs, budget, _exact_steps(runs, budget)))
+    if probed <= row < len(budget):
+        budget = runs.budget(EXACT)
     exact_steps = _exact_steps(runs, budget)
     if exact_steps < len(budget):
-        budget = either(budget, _inexact_budget(runs, exact_steps), from_row=exact_steps)
+        return _compare_inexactly(runs, budget, exact_steps)
+    return _compared(runs, budget, exact_steps)
+
+
+def _compared(runs: SideBySide, budget: Budget, exact_steps: int) -> Comparison:
     comparison = runs.compared(budget)
     return replace(
         comparison, other_views=[*comparison.other_views, _turn(runs, budget, exact_steps)]
     )
 
 
-def _exact_budget(measurement: Measurement) -> Budget:
+def _first_wrong_tensor(comparison: Comparison) -> int:
+    """Its row, or else the number of rows."""
+    return int(np.argmax(np.append((comparison.shares[:, 1:] > 1).any(axis=1), True)))
+
+
+def _exact_budget(measurement: Measurement, probed: int | None = None) -> Budget:
     """One nudged run shows that float64 rounding is far below the floor. If not, it is measured."""
     steps, floor = len(measurement.sizes), floor_of(measurement)
-    probe = measurement.run(measurement.nudge(FAR_BITS), steps)
-    response = lengths.apart(measurement.base, probe, steps=steps).step
+    probed = min(probed or steps, steps)
+    probe = measurement.run(measurement.nudge(FAR_BITS), probed)
+    response = measurement.carried_on(lengths.apart(measurement.base, probe, steps=probed).step)
     stored = ROUNDING_MARGIN * own_rounding(measurement)
     more = stored + _noise(measurement, response, stored) + _start_rounding(measurement)
     largest_loss = np.maximum.accumulate(measurement.sizes[:, 0])
@@ -91,17 +109,31 @@ INEXACT = Yardstick("nudged", measure, FLOAT32)
 UNNUDGED = Yardstick("floor", lambda own: budget_of(own, floor_of(own)), FLOAT32)
 
 
-def _inexact_budget(runs: SideBySide, row: int) -> Budget:
-    """It takes a dozen runs, which are spared where nothing that they find could save the port."""
+def _compare_inexactly(runs: SideBySide, exact: Budget, exact_steps: int) -> Comparison:
+    """That budget takes a dozen runs, which end at the first step that they cannot save."""
+
+    def within(budget: Budget) -> Comparison:
+        return _compared(runs, either(exact, budget, from_row=exact_steps), exact_steps)
+
     floor = UNNUDGED.applied(runs.measurement)
+    if _is_gross(runs, floor, exact_steps):
+        return within(floor)
+    if (steps := _first_wrong_tensor(within(floor)) + 1) <= len(floor) // 2:
+        comparison = within(either(floor, runs.until(steps).budget(INEXACT)))
+        if _first_wrong_tensor(comparison) < steps:
+            return comparison
+    return within(runs.budget(INEXACT))
+
+
+def _is_gross(runs: SideBySide, floor: Budget, row: int) -> bool:
+    """Whether the port lies so far off that nothing a nudge could find would save it."""
     apart = lengths.apart(runs.base, runs.port, steps=len(floor)).step
     moves = floor.tables["movement"]
     learning = (moves > 0) & runs.measurement.is_parameter
     first = row + int(np.argmax(learning[row:].any(axis=1)))  # a warm-up may begin at zero
     errors = apart[first, learning[first]] / moves[first, learning[first]]
     is_gross = errors.size and np.median(errors) > BEYOND_CONSTANTS
-    loss_is_wrong = apart[row, 0] > floor.tables["step"][row, 0]
-    return floor if is_gross and loss_is_wrong else runs.budget(INEXACT)
+    return bool(is_gross and apart[row, 0] > floor.tables["step"][row, 0])
 
 
 def _exact_steps(runs: SideBySide, exact: Budget) -> int:
@@ -134,8 +166,7 @@ def _turn(runs: SideBySide, budget: Budget, exact_steps: int) -> Gap:
     Another epsilon in Adam shows here, even where it changes the update by less than the floor.
     """
     movement, distance = budget.tables["movement"], np.zeros_like(budget.tables["step"])
-    has_moved = movement[:, runs.measurement.is_parameter].any(axis=1)
-    if (row := int(np.argmax(np.append(has_moved, True)))) < min(exact_steps, len(runs.port)):
+    if (row := runs.measurement.still_steps) < min(exact_steps, len(runs.port)):
         distance[row] = lengths.turn(runs.base, runs.port, runs.reference.start, row)
     constants = (CONSTANTS_ROUNDING - TURN_ROUNDING) * FLOAT32.unit * movement
     allowed = budget.tables["step"] - constants * runs.measurement.is_parameter

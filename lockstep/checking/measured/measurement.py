@@ -77,6 +77,18 @@ class Measurement:
     def is_parameter(self) -> Array:
         return np.array([False, *(t.kind == "parameter" for t in self.reference.plain.tensors)])
 
+    @cached_property
+    def still_steps(self) -> int:
+        """The first ones, in which no parameter moves, as under a warm-up from zero."""
+        return int(np.argmax(np.append(self.moves.whole[:, self.is_parameter].any(axis=1), True)))
+
+    def carried_on(self, errors: Array) -> Array:
+        """From the first steps to all. The last known error grows as the updates do."""
+        known, moves = len(errors), self.moves.whole
+        with np.errstate(all="ignore"):
+            growth = np.nan_to_num(moves[known:] / moves[known - 1 : known], nan=1, posinf=1)
+        return np.vstack([errors, errors[-1:] * np.maximum(1, growth)])
+
     def ordinary_update(self, learning: Array) -> Array:
         """How far each tensor would go, if its elements went as far as a median one's of these."""
         tensors = self.reference.plain.tensors

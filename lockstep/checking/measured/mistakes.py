@@ -12,7 +12,7 @@ from lockstep.checking.causes import against_reference
 from lockstep.checking.judge import names_of
 from lockstep.checking.measured import lengths
 from lockstep.checking.measured.floor import OWN_ROUNDING
-from lockstep.checking.measured.suspect import CLEARLY_BETTER, Suspect, length
+from lockstep.checking.measured.suspect import CLEARLY_BETTER, Suspect, elements, length
 from lockstep.results import Diagnosis
 from lockstep_spec import ADAM_BETAS
 
@@ -57,7 +57,7 @@ def _other_start(suspect: Suspect) -> Iterator[Diagnosis]:
         return
 
     def differs(name: str) -> bool:
-        first, second = (held.whole(name, step).reshape(-1) for step in (1, 2))
+        first, second = (elements(held.in_head(name, step)) for step in (1, 2))
         rounding = OWN_ROUNDING * suspect.comparison.format.unit * length(first) + UNMOVED
         return length(first - second) < UNMOVED and length(first - suspect.start(name)) > rounding
 
@@ -72,7 +72,7 @@ def _used_transposed(suspect: Suspect) -> Iterator[Diagnosis]:
         if start.ndim == 2 and start.shape == start.T.shape:
             replay = suspect.replay(1, start={name: start.T})
             if suspect.follows(replay, np.s_[:1]) and suspect.fits(
-                name, 1, replay.whole(name, 1).T
+                name, 1, replay.in_head(name, 1).T
             ):
                 yield against_reference("transposed-parameter", name)
 

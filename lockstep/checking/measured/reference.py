@@ -22,7 +22,7 @@ LONGEST_PLAIN_SUM = 1 << 16  # frameworks split longer ones among threads and bl
 class Reference:
     subject: Subject
     plain: Recording
-    """Its run as written, with the first steps whole."""
+    """Its run as written, with a head."""
     stops_early: bool
     """Whether `--steps` ended that run, so that it does not show where the port should end."""
     batch_shape: list[int]
@@ -64,9 +64,11 @@ class Reference:
         return {whole_name(t.name) for t, moved in pairs if moved.any() and t.kind != "counter"}
 
 
-def plain_run(subject: Subject, steps: int | None) -> Recording:
+def plain_run(subject: Subject, steps: int | None, thins_head: bool = False) -> Recording:
     limit = min(steps or MOST_STEPS + 1, MOST_STEPS + 1)
-    return usable(subject.record(Plan(limit, head=WHOLE_STEPS, updates=True)))
+    return usable(
+        subject.record(Plan(limit, head=WHOLE_STEPS, thins_head=thins_head, updates=True))
+    )
 
 
 def usable(plain: Recording, side: str = "reference") -> Recording:

@@ -9,11 +9,10 @@ import numpy as np
 from lockstep.checking.comparison import Comparison
 from lockstep.checking.judge import differs_in_loss_alone, names_of
 from lockstep.checking.measured.blind_spots import in_view_of_copies, in_view_of_late_changes
-from lockstep.checking.measured.examination import Examination
 from lockstep.checking.measured.explaining import explained
 from lockstep.checking.measured.gates import Gated, examine
 from lockstep.checking.measured.pairing.choice import LOAD_EQUAL_WEIGHTS, Choice, Gradients, choose
-from lockstep.checking.measured.pairing.proposals import Proposal
+from lockstep.checking.measured.pairing.proposals import Proposal, proposals
 from lockstep.checking.measured.printed import other_printed_loss
 from lockstep.checking.measured.randomness import in_view_of_randomness
 from lockstep.checking.measured.reference import plain_run
@@ -33,11 +32,29 @@ UNWATCHED = "a copy of the weights that is not recorded"
 
 
 @dataclass(frozen=True, eq=False)
+class _Aligned:
+    """Both sides in the reference's names and layouts, and with one start."""
+
+    reference: LiveScript | Stored
+    port: LiveScript | Stored
+    first: Recording
+    """What is kept of the reference's survey."""
+
+
+@dataclass(frozen=True, eq=False)
 class _Sides:
     reference: LiveScript | Stored
     port: LiveScript | Stored
     references_survey: Recording
     ports_survey: Recording
+
+    @classmethod
+    def surveyed(cls, reference: LiveScript | Stored, port: LiveScript | Stored) -> "_Sides":
+        return cls(reference, port, survey(reference), survey(port))
+
+    @property
+    def surveys(self) -> tuple[Recording, Recording]:
+        return self.references_survey, self.ports_survey
 
     @property
     def copied_into(self) -> str | None:
@@ -46,8 +63,7 @@ class _Sides:
             return "port"
         return "reference" if isinstance(self.reference, LiveScript) else None
 
-    def aligned(self, proposal: Proposal) -> "_Sides":
-        """Both in the reference's names and layouts, and with one start."""
+    def aligned(self, proposal: Proposal) -> _Aligned:
         pairing, first = proposal.pairing, self.references_survey
         start = dict(first.opening.start)
         if self.copied_into == "reference":
@@ -60,8 +76,8 @@ class _Sides:
             reference = starting_at(reference, paired, start, start.keys(), proposal.weights)
         if isinstance(port, LiveScript):
             port = starting_at(port, paired, start, proposal.state, proposal.weights)
-        first = replace(first, opening=replace(first.opening, start=start))
-        return _Sides(reference, port, first, self.ports_survey)
+        opening = replace(first.opening, start=start, gradients={})
+        return _Aligned(reference, port, replace(first, head=[], opening=opening))
 
     def first_gradients(self, proposal: Proposal) -> tuple[Gradients, Gradients]:
         aligned = self.aligned(proposal)
@@ -78,20 +94,22 @@ def judge_scripts(
     dtype: str | None,
     pins_path: Path,
 ) -> Result:
-    surveys = survey(reference), survey(port)
-    sides = _Sides(reference, port, *surveys)
-    choice = choose(*surveys, sides.first_gradients if sides.copied_into else None)
-    paired = choice.shown(*surveys, sides.copied_into)
+    sides = _Sides.surveyed(reference, port)
+    choice = choose(*sides.surveys, sides.first_gradients if sides.copied_into else None)
+    paired = choice.shown(*sides.surveys, sides.copied_into)
     if obstacle := choice.obstacle():
         return Result(**vars(obstacle), pairing=paired)
     if paired.starts and not sides.copied_into:
         return Result(Inconclusive(), f"{NO_COMMON_START} {LOAD_EQUAL_WEIGHTS}", pairing=paired)
 
-    aligned = sides.aligned(choice.proposal)
+    aligned, may_be_crossed = sides.aligned(choice.proposal), _may_be_crossed(sides, choice)
+    del sides  # the surveys hold six copies of the model
     gated = _examined(aligned, choice, steps, dtype, pins_path)
     examination = choice.unless_a_guess(in_view_of_randomness(gated.deciding))
     examination = in_view_of_copies(in_view_of_late_changes(examination))
-    if doubt := _crossed_values(sides, choice, examination):
+    where = examination.finding.first_divergence
+    may_be_crossed &= where is not None and where.step == 1
+    if may_be_crossed and (doubt := _crossed_values(_Sides.surveyed(reference, port), choice)):
         examination = replace(examination, finding=Finding(Inconclusive(), doubt))
     gated = replace(gated, deciding=examination)
     finding, remarks = explained(gated, aligned.port, pins_path), list(_remarks(gated))
@@ -105,7 +123,7 @@ def judge_scripts(
 
 
 def _examined(
-    sides: _Sides, choice: Choice, steps: int, dtype: str | None, pins_path: Path
+    sides: _Aligned, choice: Choice, steps: int, dtype: str | None, pins_path: Path
 ) -> Gated:
     def amend(comparison: Comparison, plain: Recording) -> Comparison:
         """Lockstep only infers a script's loss, so it is no fault if that alone differs."""
@@ -117,25 +135,28 @@ def _examined(
         return comparison if counts else comparison.without_loss()
 
     own = sides.reference
-    reference = as_reference(own, plain_run(own, steps), steps, sides.references_survey)
+    reference = as_reference(own, plain_run(own, steps, thins_head=True), steps, sides.first)
     return examine(sides.port, reference, pins_path, dtype, amend)
 
 
-def _crossed_values(sides: _Sides, choice: Choice, examination: Examination) -> str:
+def _may_be_crossed(sides: _Sides, choice: Choice) -> bool:
     """Two layers of one size draw each other's values if a script makes them in another order."""
-    surveys, where = (
-        (sides.references_survey, sides.ports_survey),
-        examination.finding.first_divergence,
-    )
-    share_a_generator = len({run.opening.framework for run in surveys}) == 1
-    sources = choice.pairing.sources
-    may_be_crossed = share_a_generator and any(own != [name] for name, own in sources.items())
-    if not (where and where.step == 1 and may_be_crossed and sides.copied_into):
-        return ""
-    by_use = choose(*surveys, sides.first_gradients, trusts_values=False)
-    crossed = [
-        name for name, own in by_use.pairing.sources.items() if own != sources.get(name, own)
-    ]
+    share_a_generator = len({run.opening.framework for run in sides.surveys}) == 1
+    is_renamed = any(own != [name] for name, own in choice.pairing.sources.items())
+    if not (share_a_generator and is_renamed and sides.copied_into):
+        return False
+    by_use = next(proposals(*sides.surveys, trusts_values=False))
+    return bool(_crossed(choice, by_use))
+
+
+def _crossed(by_value: Choice, by_use: Proposal) -> list[str]:
+    sources = by_value.pairing.sources
+    return [k for k, own in by_use.pairing.sources.items() if own != sources.get(k, own)]
+
+
+def _crossed_values(sides: _Sides, choice: Choice) -> str:
+    by_use = choose(*sides.surveys, sides.first_gradients, trusts_values=False)
+    crossed = _crossed(choice, by_use.proposal)
     if not (crossed and by_use.is_exact):
         return ""
     return (

@@ -90,8 +90,8 @@ def port_run(
 
     A stored reference cannot follow, so there the port is pinned.
     """
-    head = 0 if inquiry else WHOLE_STEPS
-    stored, plan = reference.subject, Plan(len(reference.plain), head=head, inquiry=inquiry)
+    stored, head = reference.subject, 0 if inquiry else WHOLE_STEPS
+    plan = Plan(len(reference.plain), head=head, thins_head=True, inquiry=inquiry)
     if isinstance(port, Recording):
         yield _as_compared(port, reference), None
     elif isinstance(stored, Stored):

@@ -9,6 +9,7 @@ from lockstep.checking.comparison import Comparison
 from lockstep.checking.measured import lengths
 from lockstep.checking.measured.reference import WHOLE_STEPS, Reference
 from lockstep.recording.plan import Plan
+from lockstep.recording.samples import thinned
 from lockstep.recording.values import Recording, rate_of
 from lockstep.running.subjects import Generator
 from lockstep_spec import Array
@@ -51,20 +52,21 @@ class Suspect:
         return self.comparison.other_views[0].budget
 
     def start(self, name: str) -> Array:
-        """A tensor's start, flat. It is NaN if unknown, which no explanation then fits."""
-        unknown = np.full(self.reference.plain.shapes[name], np.nan)
-        return self.reference.start.get(name, unknown).astype(float).reshape(-1)
+        """It is NaN if unknown, which no explanation then fits."""
+        unknown = np.broadcast_to(np.nan, self.reference.plain.shapes[name])
+        return elements(self.reference.start.get(name, unknown))
 
     def pair(self, name: str, step: int) -> tuple[Array, Array]:
-        """A tensor in the port and in the reference, flat."""
-        own, true = (run.whole(name, step).reshape(-1) for run in (self.port, self.reference.plain))
+        """A tensor in the port and in the reference."""
+        own, true = (elements(run.in_head(name, step)) for run in (self.port, self.reference.plain))
         return own, true
 
     def fits(self, name: str, step: int, predicted: Array) -> bool:
-        actual, true = self.pair(name, step)
-        budget = self.budgets[step - 1, 1 + list(self.reference.plain.shapes).index(name)]
+        (actual, true), column = self.pair(name, step), list(self.port.shapes).index(name)
+        share_kept = actual.size / max(1, self.port.tensors[column].size)
+        budget = self.budgets[step - 1, 1 + column] * share_kept**0.5
         allowed = max(budget, CLEARLY_BETTER * length(actual - true))
-        return length(actual - predicted.reshape(-1)) <= allowed
+        return length(actual - elements(predicted)) <= allowed
 
     def replay(
         self, steps: int, rate_factor: float = 1, start: dict[str, Array] | None = None
@@ -109,6 +111,11 @@ class Suspect:
             return Recording()
         recipe = replace(self.generator.recipe, learning_rate=VANISHING_RATE)
         return replace(self.generator, recipe=recipe).record(Plan(WHOLE_STEPS, head=WHOLE_STEPS))
+
+
+def elements(tensor: Array) -> Array:
+    """Flat, and only some of a large one's, which are the same in every run."""
+    return thinned(tensor).astype(float).reshape(-1)
 
 
 def length(values: Array) -> float:

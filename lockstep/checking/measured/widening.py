@@ -49,7 +49,7 @@ def examine_widened(
     with port_run(port, wide, pins_path) as (run, pins):
         _require_same_run(run, as_written, wide.start, "port")
         steering = None if isinstance(wide.subject, Stored) else Steering(pins)
-        plan = Plan(len(run), head=WHOLE_STEPS, updates=True, steering=steering)
+        plan = Plan(len(run), head=WHOLE_STEPS, thins_head=True, updates=True, steering=steering)
         wide = with_its_run(wide, wide.subject.record(plan), len(run))
         measurement = Measurement(wide, FLOAT64, pins, wide.plain, len(run))
         runs = SideBySide(run, measurement, len(reference.plain))

@@ -34,7 +34,7 @@ class Follower:
     ) -> None:
         self._recorder, self._end, plan = recorder, end, recorder.plan
         self._start = plan.start.read(1) if plan.start else {}
-        if plan.conditions.widened:  # so that a nudge has room
+        if plan.conditions.widened and plan.steering and plan.steering.nudge:  # so that it has room
             self._start = mapped(self._start, widened)
         self.control = Control(recorder)
         self.watch = Watch(
@@ -86,6 +86,10 @@ class Follower:
                 "optimizer."
             )
         recorder.steerer.began(self._start, actual)
+        if not recorder.plan.survey:  # each of these is as large as the model
+            unpaired = {k: v for k, v in start.items() if k in recorder.unrecorded}
+            recorder.opening = replace(recorder.opening, start=unpaired)
+            self._start, watch.start, watch.wanted_start = {}, {}, {}
 
     def _not_written(self, actual: Mapping[str, Array]) -> list[str]:
         """A nudge must reach some tensor. Any other start must reach all."""
