@@ -83,7 +83,7 @@ def other_model() -> None:
         for width in 16, 1000:
             ENVIRONMENT["WIDTH"] = str(width)
             once = python(model).seconds
-            checked, peak = python(*check, watch=True, pause=SLOW_WATCH_SECONDS)
+            checked, peak, _ = python(*check, watch=True, pause=SLOW_WATCH_SECONDS)
             peaks.append(peak)
             print(
                 f"{width * (width + 10):,} parameters, 1,000 steps: one run {once:.1f} s, "

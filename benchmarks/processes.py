@@ -18,6 +18,7 @@ ENVIRONMENT = {
 class Cost(NamedTuple):
     seconds: float
     megabytes: float
+    cpu_seconds: float
 
 
 def python(
@@ -25,6 +26,7 @@ def python(
 ) -> Cost:
     """Run Python once. With `watch`, sample memory, counting shared pages once."""
     line, peak, began = [sys.executable, *map(str, arguments)], 0, time.perf_counter()
+    used_before = _cpu_of_children()
     with subprocess.Popen(
         line, env=ENVIRONMENT, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
     ) as process:
@@ -34,11 +36,21 @@ def python(
                 peak = max(peak, sum(member.memory_full_info().pss for member in family))
             time.sleep(pause)
     assert process.returncode in statuses, (line, process.returncode)
-    return Cost(time.perf_counter() - began, peak / 1e6)
+    return Cost(time.perf_counter() - began, peak / 1e6, _cpu_of_children() - used_before)
 
 
-def side_by_side(commands: dict[str, list[object]], rounds: int = 5) -> dict[str, float]:
-    """The median seconds of each command, taken in turns. Status 1, a mismatch, is allowed."""
+def _cpu_of_children() -> float:
+    times = os.times()
+    return times.children_user + times.children_system
+
+
+def side_by_side(
+    commands: dict[str, list[object]], rounds: int = 5, watch: bool = False
+) -> dict[str, float]:
+    """The median seconds of each command, taken in turns. Status 1, a mismatch, is allowed.
+
+    With `watch`, each runs once more for its peak memory.
+    """
     times = [
         [
             python(*line, statuses=(0, 1) if "check" in line else (0,)).seconds
@@ -51,5 +63,6 @@ def side_by_side(commands: dict[str, list[object]], rounds: int = 5) -> dict[str
         for name, own in zip(commands, zip(*times, strict=True), strict=True)
     }
     for name, seconds in medians.items():
-        print(f"| {name} | {seconds:.2f} s |", flush=True)
+        peak = f" {python(*commands[name], watch=True).megabytes:,.0f} MB |" if watch else ""
+        print(f"| {name} | {seconds:.2f} s |{peak}", flush=True)
     return medians

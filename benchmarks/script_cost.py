@@ -1,13 +1,14 @@
 """What `lockstep diff` costs in time and memory, against one plain run of each side.
 
-python -m benchmarks.script_cost [small] [long] [pretrained]
+python -m benchmarks.script_cost [small] [long] [minilm] [distilgpt2] [bert-base]
 """
 
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
-from benchmarks.processes import python
+from benchmarks.processes import ENVIRONMENT, python
 
 NETWORK = """import sys
 import torch
@@ -24,51 +25,65 @@ for _ in range(steps):
 """
 PRETRAINED = """import sys
 import torch
-from transformers import AutoModelForSequenceClassification
-model = AutoModelForSequenceClassification.from_pretrained(
-    "sentence-transformers/all-MiniLM-L6-v2", attn_implementation=sys.argv[1]
-)
-optimizer = torch.optim.AdamW(model.parameters(), 5e-5)
-for _ in range(10):
+from transformers import AutoModelForCausalLM, AutoModelForSequenceClassification, BertConfig
+name, *words = sys.argv[1:]
+options = {"attn_implementation": "sdpa" if "sdpa" in words else "eager"}
+if "other-gelu" in words:
+    options |= {"activation_function": "gelu"} if "gpt" in name else {"hidden_act": "gelu_new"}
+if "gpt" in name:
+    model = AutoModelForCausalLM.from_pretrained(name, **options)
+elif name == "bert-base":
+    model = AutoModelForSequenceClassification.from_config(BertConfig(**options)).eval()
+else:
+    model = AutoModelForSequenceClassification.from_pretrained(name, **options)
+model = model.double() if "float64" in words else model
+optimizer = torch.optim.AdamW(model.parameters(), 5e-5, weight_decay=0.01 + ("decay" in words))
+for _ in range(3 if name == "bert-base" else 10):
     tokens = torch.randint(1000, 20000, (8, 32))
     optimizer.zero_grad()
-    model(tokens, labels=tokens[:, 0] % 2).loss.backward()
+    model(tokens, labels=tokens if "gpt" in name else tokens[:, 0] % 2).loss.backward()
     optimizer.step()
 """
+MODELS = {
+    "minilm": "sentence-transformers/all-MiniLM-L6-v2",
+    "distilgpt2": "distilbert/distilgpt2",
+    "bert-base": "bert-base",  # 110 million parameters, drawn at random
+}
+PORTS = {"sdpa": "match", "sdpa decay": "another decay", "sdpa other-gelu": "another GELU"}
 WATCH_SECONDS = 0.25  # reading a large process's memory takes time from it
 
+run = partial(python, watch=True, pause=WATCH_SECONDS)
 
-def row(name: str, source: str, reference: str, port: str, steps: int) -> None:
+
+def rows(name: str, source: str, reference: str, ports: dict[str, str], steps: int) -> None:
+    """`ports` are further arguments, each with its title. The first is a correct port's."""
     with tempfile.TemporaryDirectory() as folder:
         (script := Path(folder, "train.py")).write_text(source)
-        plain = [
-            python(script, *own.split(), watch=True, pause=WATCH_SECONDS)
-            for own in (reference, port)
-        ]
-        line = (
-            "-m",
-            "lockstep",
-            "diff",
-            f"{script} {reference}",
-            f"{script} {port}",
-            "--steps",
-            steps,
-        )
-        judged = python(*line, watch=True, pause=WATCH_SECONDS)
-    seconds = sum(run.seconds for run in plain)
-    print(
-        f"| {name} | {steps:,} | {judged.seconds:.0f} s | {judged.seconds / seconds:.1f} | "
-        f"{judged.megabytes:,.0f} | {plain[0].megabytes:,.0f} |",
-        flush=True,
-    )
+        plain = [run(script, *f"{reference} {own}".split()) for own in ("", next(iter(ports)))]
+        both = sum(own.cpu_seconds for own in plain)
+
+        def show(title: str, cpu_seconds: float, megabytes: float) -> None:
+            ratios = f"{cpu_seconds / both:.1f} | {megabytes / plain[0].megabytes:.1f}"
+            print(f"| {title} | {cpu_seconds:.0f} | {megabytes:,.0f} | {ratios} |", flush=True)
+
+        show(f"{name}: one plain run of each side", both, plain[0].megabytes)
+        if source is PRETRAINED:
+            wide = run(script, reference, "float64")
+            show("… and one of each in float64", both + 2 * wide.cpu_seconds, wide.megabytes)
+        for number, (port, title) in enumerate(ports.items()):
+            sides = f"{script} {reference}", f"{script} {reference} {port}"
+            judged = run("-m", "lockstep", "diff", *sides, "--steps", steps, statuses=(number > 0,))
+            show(f"`diff`, {title}", judged.cpu_seconds, judged.megabytes)
 
 
 if __name__ == "__main__":
-    chosen = sys.argv[1:] or ["small", "long", "pretrained"]
-    print("| Model | Steps | diff | Over a run of each side | Peak MB | Of one plain run |")
+    chosen = sys.argv[1:] or ["small", "long", *MODELS]
+    ENVIRONMENT["OMP_NUM_THREADS"] = "1"  # or threads that only wait would count as work
+    print("| | CPU seconds | Peak MB | Time, as a ratio | Memory, as a ratio |")
+    print("|---|---:|---:|---:|---:|")
     if "small" in chosen:
-        row("1,600 parameters", NETWORK, "30 10", "30 10", 10)
-    for steps in (10, 1000) if "long" in chosen else ():
-        row("A million parameters", NETWORK, f"1000 {steps}", f"1000 {steps}", steps)
-    if "pretrained" in chosen:
-        row("MiniLM, eager against SDPA", PRETRAINED, "eager", "sdpa", 10)
+        rows("1,600 parameters", NETWORK, "30 10", {"": "match"}, 10)
+    if "long" in chosen:
+        rows("A million parameters, 1,000 steps", NETWORK, "1000 1000", {"": "match"}, 1000)
+    for name in (name for name in MODELS if name in chosen):
+        rows(name, PRETRAINED, MODELS[name], PORTS, 10)

@@ -68,6 +68,20 @@ def test_compiled_blocks_and_their_remainders(assert_matches, shape, batch_size)
         assert_matches(Case("large", generated(*shape, "float64"), recipe))
 
 
+@pytest.mark.parametrize("width", [1, 3, 6])
+def test_compiled_numpy_on_many_narrow_rows(start_side, dtype, width):
+    loss = "squared" if width == 3 else "cross-entropy"
+    recipe = Recipe(0.5, 2, dtype, loss, mode="compiled")
+    case = Case("narrow", generated(1_000_003, width, dtype), recipe)
+    assert compare_sides([start_side("numpy")], case).verdict == "match"
+
+
+@pytest.mark.parametrize("shuffle_seed", [None, 1])
+def test_compiled_numpy_keeps_its_state_from_call_to_call(start_side, dtype, shuffle_seed):
+    recipe = Recipe(0.01, 400, dtype, "cross-entropy", "adam", 5, shuffle_seed, mode="compiled")
+    assert compare_sides([start_side("numpy")], drawn(13, 3, recipe)).verdict == "match"
+
+
 def test_compiled_numpy_gives_the_same_bits_on_any_number_of_threads(start_side, monkeypatch):
     case = Case(
         "large", generated(100_003, 20, "float32"), Recipe(0.5, 3, "float32", mode="compiled")

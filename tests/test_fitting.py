@@ -44,9 +44,7 @@ def test_against_statsmodels(table, options):
 @pytest.mark.parametrize("l2", [0, 1e-3, 1])
 def test_against_scikit_learn(table, l2):
     features, labels = table[0] / [1000, 1, 0.01], table[1]
-    peer = LogisticRegression(
-        alpha=l2 * len(labels), solver="newton-cholesky", tol=1e-12
-    )
+    peer = LogisticRegression(alpha=l2 * len(labels), solver="newton-cholesky", tol=1e-12)
     peer.fit(features, labels)
     fit = lockstep.train((features, labels), l2=l2)
     assert parameters(fit) == pytest.approx([*peer.intercept_, *peer.coef_[0]], rel=1e-7)

@@ -20,14 +20,13 @@ from lockstep.options import Options, refuse
 from lockstep.reporting import deliver, reporting_errors
 from lockstep.storage.files import PathLike, protect
 from lockstep.tables import scaling
-from lockstep.tables.coded import Coded, squares_of
+from lockstep.tables.coded import squares_of
 from lockstep.tables.dataset import Dataset, Parts
 from lockstep.tables.loading import read
 from lockstep_spec import Array, InputError, Problem, Recipe
 
 COMPILING_PAYS_FROM = 3e9  # rows × features × passes, which take about as long as compiling
 ROW_OVERHEAD = 20  # the features that a row's exp and log are worth
-NEWTON_PASSES = 8  # what a fit to convergence usually takes
 
 
 @reporting_errors
@@ -59,7 +58,8 @@ def train(
         return fit
     if output is not None:
         about = "converged", "log_likelihood", "accuracy", "l2", "recipe", "version", "dtype"
-        fit.model.save(output, {"rows": fit.data.rows} | {k: fit.to_json()[k] for k in about})
+        listed = fit.to_json()
+        fit.model.save(output, {"rows": fit.data.rows} | {k: listed[k] for k in about})
         fit = replace(fit, saved_to=os.fspath(output))
     return deliver(fit, report)
 
@@ -82,8 +82,7 @@ def _read(data: object, parts: Parts | None, options: Options, engine: Engine) -
 def _fit(dataset: Dataset, options: Options, engine: Engine) -> Fit:
     recipe, given = options.recipe(), options.training
     follows_recipe = any((given.lr, given.epochs, given.optimizer, given.batch_size))
-    is_plain_numpy = engine.side is None and recipe.dtype == "float64" and given.mode != "compiled"
-    if follows_recipe or not is_plain_numpy:
+    if follows_recipe or not _is_plain_numpy(recipe, engine):
         dataset = dataset.dense()
     features, labels, names = dataset.features, dataset.labels, dataset.encoding.features
     n_rows, positives = engine.total(np.array([len(labels), labels.sum()]))
@@ -101,10 +100,8 @@ def _fit(dataset: Dataset, options: Options, engine: Engine) -> Fit:
     if options.columns.standardize:
         means, spreads = scaling.standardize(features, engine.total)
 
-    passes = recipe.epochs if follows_recipe else NEWTON_PASSES
-    work = n_rows * (len(names) + ROW_OVERHEAD) * passes
-    may_compile = given.mode is None and engine.side is None and not isinstance(features, Coded)
-    if may_compile and work > COMPILING_PAYS_FROM:
+    work = n_rows * (len(names) + ROW_OVERHEAD) * recipe.epochs
+    if follows_recipe and given.mode is None and engine.side is None and work > COMPILING_PAYS_FROM:
         options = options.updated(mode="compiled")
     with np.errstate(all="ignore"):
         if follows_recipe:
@@ -153,13 +150,18 @@ def _fit(dataset: Dataset, options: Options, engine: Engine) -> Fit:
     )
 
 
+def _is_plain_numpy(recipe: Recipe, engine: Engine) -> bool:
+    """Its sums are the surface's own, which need no matrix for a text column."""
+    return engine.side is None and (recipe.dtype, recipe.mode) == ("float64", "eager")
+
+
 def _converge(surface: Surface, recipe: Recipe, engine: Engine) -> Optimum:
     if len(surface.names) > newton.MAX_FEATURES:
         raise InputError(
             f"{len(surface.names):,} features are past the limit of {newton.MAX_FEATURES:,} for a "
             "fit to convergence. Give a recipe, such as --optimizer adam --epochs 200."
         )
-    sizes = surface.total(squares_of(surface.features))
+    sizes = surface.total(surface.over_rows(lambda rows: squares_of(surface.features[rows])))
     limits = np.finfo(recipe.dtype)
     if not (in_range := (limits.tiny < sizes) & (sizes < limits.max)).all():
         name = surface.names[int(np.argmin(in_range))]
@@ -167,13 +169,13 @@ def _converge(surface: Surface, recipe: Recipe, engine: Engine) -> Optimum:
             f"The numbers in {name!r} are too large or small for {recipe.dtype}. Rescale it."
         )
     with progress.task("fitting"):
-        if isinstance(surface.features, Coded):
+        if _is_plain_numpy(recipe, engine):
             return newton.minimise(surface, surface.sums, "float64")
         if recipe.dtype != "float64" and not recipe.l2:
             # In float32 the gradient vanishes long before separable data shows itself.
             newton.minimise(surface, surface.sums, "float64")
         problem = problem_of(
-            surface.features, surface.labels, np.zeros(len(sizes) + 1), recipe.dtype
+            np.asarray(surface.features), surface.labels, np.zeros(len(sizes) + 1), recipe.dtype
         )
         return newton.minimise(surface, engine.bind(problem, recipe, surface.n_rows), recipe.dtype)
 
@@ -191,11 +193,16 @@ def _follow_recipe(
 
 def _scores(surface: Surface, parameters: Array) -> tuple[float, float, Array]:
     """The log-likelihood, the number of rows classed rightly, and `Fit.histogram`."""
-    logits, labels = surface.logits(parameters), surface.labels
-    losses, residuals = arithmetic.cross_entropy(logits, labels)
-    probabilities = residuals + labels
-    loss, right = surface.total(np.array([losses.sum(), ((probabilities >= 0.5) == labels).sum()]))
     width, bins = LOGIT_BINS[1] - LOGIT_BINS[0], len(LOGIT_BINS) - 1
-    places = ((logits - LOGIT_BINS[0]) / width).clip(0, bins - 1).astype(int)
-    counts = [np.bincount(places, weights, bins) for weights in (1 - labels, labels, probabilities)]
-    return -float(loss), float(right), surface.total(np.array(counts))
+
+    def of_block(rows: slice) -> Array:
+        labels = surface.labels[rows]
+        logits = surface.features[rows] @ parameters[:-1] + parameters[-1]
+        losses, residuals = arithmetic.cross_entropy(logits, labels)
+        probabilities = residuals + labels
+        places = ((logits - LOGIT_BINS[0]) / width).clip(0, bins - 1).astype(int)
+        counts = (np.bincount(places, own, bins) for own in (1 - labels, labels, probabilities))
+        return np.hstack([losses.sum(), ((probabilities >= 0.5) == labels).sum(), *counts])
+
+    totals = surface.total(surface.over_rows(of_block))
+    return -float(totals[0]), float(totals[1]), totals[2:].reshape(-1, bins)

@@ -10,17 +10,18 @@ from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import compress
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 
 from impl_numpy import model
+from lockstep.fitting.blocks import total_of
 from lockstep.results import listing
-from lockstep.tables.coded import Coded, Features
-from lockstep_spec import Array, InputError
+from lockstep.tables.coded import Coded, Features, moments_of, numbers_in
+from lockstep_spec import Array, InputError, shards
 
 MAX_FEATURES = 5000  # their curvature takes 200 MB, and seconds to solve with
-BLOCK_VALUES = 1 << 16  # scaled at a time, so that the copy stays in cache
+WIDE = 256  # features, from which BLAS shares the curvature among the cores by itself
 SAMPLE_ROWS_PER_FEATURE = 1000  # such a sample's fit is a step or two from the whole one
 MAX_ITERATIONS = 200  # a fit takes about ten, and nearly separable data some dozens
 MAX_HALVINGS = 50  # after which a step is below the last bit
@@ -29,7 +30,7 @@ TOLERANCES = {"float64": 1e-6, "float32": 1e-5}
 FLAT = 1e-12  # a gain in mean log-likelihood that float64 can just resolve
 COLLINEAR = 1e-13  # of the largest eigenvalue of the features' correlations
 CLEARLY = 10  # times that, to be clear of a factorisation's own rounding
-LEAST_BLOCK_ROWS = 512  # for a matrix product to run at full speed
+WIDE_BLOCK_ROWS = 2048  # for a matrix product to run at full speed
 SPARE_FEATURES = 10  # so that a sample of narrow data is not tiny
 LEAST_STRIDE = 4  # a larger sample would save less than it costs
 STILL_MOVING = 1e-3  # of a logit: far above any tolerance
@@ -59,43 +60,60 @@ class Surface:
 
     @cached_property
     def gram(self) -> Array:
-        return self._moments(None)
+        return self._moments(lambda rows: np.ones_like(self.labels[rows]))
+
+    def over_rows(self, work: Callable[[slice], Any]) -> Array:
+        """The sum of what `work` gives for each block of this process's rows."""
+        return total_of(work, *numbers_in(self.features)[0].shape)
 
     def logits(self, parameters: Array) -> Array:
-        return self.features @ parameters[:-1] + parameters[-1]
+        logits = np.empty(len(self.labels))
+
+        def fill(rows: slice) -> int:
+            logits[rows] = self.features[rows] @ parameters[:-1] + parameters[-1]
+            return 0
+
+        self.over_rows(fill)
+        return logits
 
     def sums(self, parameters: Array) -> Array:
         """The NumPy backend's summed loss and gradient, in float64."""
-        features = cast(Array, self.features)  # they are only multiplied
-        own = model.sums(features, self.labels, parameters[:-1], parameters[-1], self.loss)
-        return self.total(np.hstack(own))
+
+        def of_block(rows: slice) -> Array:
+            block = cast(Array, self.features[rows]), self.labels[rows]  # it is only multiplied
+            return np.hstack(model.sums(*block, parameters[:-1], parameters[-1], self.loss))
+
+        return self.total(self.over_rows(of_block))
 
     def curvature(self, logits: Array | None) -> Array:
         """The Hessian at these logits, or at zero. For the squared loss, Gauss-Newton's."""
-        small = 0.5 if logits is None else model.sigmoid(-np.abs(logits))
-        slope = small * (1 - small)
-        weights = slope if self.loss == "cross-entropy" else 2 * slope**2
-        moments = self._moments(weights) if isinstance(weights, np.ndarray) else weights * self.gram
-        return moments + np.diag(self.penalty)
 
-    def _moments(self, weights: Array | None) -> Array:
+        def weights_at(z: Array) -> Array:
+            small = np.exp(-np.abs(z))
+            slope = small / (1 + small) ** 2
+            return slope if self.loss == "cross-entropy" else 2 * slope**2
+
+        if logits is None:
+            return weights_at(np.zeros(1)) * self.gram + np.diag(self.penalty)
+        return self._moments(lambda rows: weights_at(logits[rows])) + np.diag(self.penalty)
+
+    def _moments(self, weights_of: Callable[[slice], Array]) -> Array:
         """Σ weight·x·xᵀ, with a 1 appended to each row x."""
-        d = len(self.names)
-        moments = np.zeros((d + 1, d + 1))
+
+        def of_block(rows: slice) -> Array:
+            block, weights = self.features[rows], weights_of(rows)
+            moments = np.empty((len(self.names) + 1,) * 2)
+            moments[:-1, :-1] = moments_of(block, weights)
+            moments[-1] = moments[:, -1] = np.append(weights @ block, weights.sum())
+            return moments
+
+        # A block of codes or of long rows would take less time than adding up its large result.
         if isinstance(self.features, Coded):
-            weights = np.ones(len(self.labels)) if weights is None else weights
-            moments[:d, :d] = self.features.moments(weights)
-            moments[d] = moments[:, d] = np.append(weights @ self.features, weights.sum())
-            return self.total(moments)
-        size = max(LEAST_BLOCK_ROWS, BLOCK_VALUES // d)
-        for rows in (slice(first, first + size) for first in range(0, len(self.labels), size)):
-            block = self.features[rows]
-            roots = np.ones(len(block)) if weights is None else np.sqrt(weights[rows])
-            block = block if weights is None else block * roots[:, None]
-            moments[:d, :d] += block.T @ block
-            moments[d] += np.append(roots @ block, roots @ roots)
-        moments[:d, d] = moments[d, :d]
-        return self.total(moments)
+            return self.total(of_block(slice(None)))
+        if len(self.names) > WIDE:
+            blocks = shards.split(len(self.labels), len(self.labels) // WIDE_BLOCK_ROWS + 1)
+            return self.total(sum(map(of_block, blocks), np.zeros(1)))
+        return self.total(self.over_rows(of_block))
 
     def movement(self, logits: Array, change: Array) -> float:
         return self.largest(float((np.abs(change) / (1 + np.abs(logits))).max(initial=0)))

@@ -8,6 +8,7 @@ import numpy as np
 from lockstep_spec import Array
 
 POWERS = np.array([1, 2, 3])
+BLOCK_ELEMENTS = 1 << 15
 MASKED = 1e8
 """From this size on an element counts as masked, since libraries write −∞ in many ways."""
 
@@ -35,25 +36,32 @@ class Fingerprint:
 
 
 def fingerprint(tensor: Array) -> Fingerprint:
-    values = np.asarray(tensor, float)
-    values = np.where(np.abs(values) < MASKED, values, 0)
-    flat = values.reshape(-1)
-    sizes, squares = np.abs(flat), flat * flat
-    sums = [
-        [sizes.sum(), sizes @ sizes, sizes @ squares],
-        [flat.sum(), flat @ sizes, flat @ squares],
-    ]
-    axes = range(values.ndim)
-    along = (sizes.reshape(values.shape).sum(tuple(set(axes) - {axis})) for axis in axes)
-    return Fingerprint(
-        shape=list(values.shape),
-        size=flat.size,
-        sums=np.array(sums),
-        order=np.array([totals @ np.sin(np.arange(len(totals))) for totals in along]),
-        nonzero=int(np.count_nonzero(flat)),
-        is_whole=bool((flat == np.rint(flat)).all()),
-        is_constant=bool((flat == flat[:1]).all()),
-    )
+    """A large tensor is taken in blocks of rows, which stay in the cache."""
+    values = np.asarray(tensor)
+    rows = np.atleast_1d(values)
+    at_once = max(1, BLOCK_ELEMENTS * len(rows) // max(1, rows.size))
+    sums, along = np.zeros((2, len(POWERS))), [np.zeros(length) for length in rows.shape]
+    nonzero, is_whole, extremes = 0, True, set[float]()
+    for first in range(0, len(rows), at_once):
+        block = np.asarray(rows[first : first + at_once], float, order="C")
+        sizes = np.abs(block)
+        if not sizes.max(initial=0) < MASKED:
+            block, sizes = (np.where(sizes < MASKED, own, 0) for own in (block, sizes))
+        along[0][first : first + at_once] = sizes.reshape(len(block), -1).sum(axis=1)
+        columns = sizes.sum(axis=0)
+        for axis in range(1, rows.ndim):
+            along[axis] += columns.sum(tuple(set(range(columns.ndim)) - {axis - 1}))
+        flat, sizes = block.reshape(-1), sizes.reshape(-1)
+        squares = flat * flat
+        sums[0] += columns.sum(), sizes @ sizes, sizes @ squares
+        sums[1] += flat.sum(), flat @ sizes, flat @ squares
+        nonzero += int(np.count_nonzero(flat != 0))
+        is_whole = is_whole and bool((flat == np.rint(flat)).all())
+        if len(extremes) < 2 and flat.size:
+            extremes |= {flat.min(), flat.max()}
+    order = [totals @ np.sin(np.arange(len(totals))) for totals in along[: values.ndim]]
+    about = nonzero, is_whole, len(extremes) < 2
+    return Fingerprint(list(values.shape), values.size, sums, np.array(order), *about)
 
 
 def joined(pieces: Sequence[Fingerprint]) -> Fingerprint:

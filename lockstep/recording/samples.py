@@ -10,7 +10,7 @@ from lockstep.recording.values import Quantity, Samples
 from lockstep_spec import Array
 
 COLUMNS = 4096  # for all tensors together
-MOST_KEPT = 1 << 16  # of one tensor: still an element or two from each row of an embedding
+MOST_KEPT = 1 << 14  # of one tensor: still dozens from the rows of an embedding that a batch moves
 ELEMENTS = 16, 256  # the least and the most of one tensor
 
 

@@ -16,6 +16,8 @@ def summarise(result: object) -> Summary:
 
 summarise.register(summarise_verdict)
 
+COEFFICIENTS_SHOWN = 100  # in the terminal. JSON and the model file have them all.
+
 
 @summarise.register
 def _fit(fit: Fit) -> Summary:
@@ -55,6 +57,7 @@ def _fit(fit: Fit) -> Summary:
                 "Coefficients, in the data's units",
                 ["", "coefficient", "standard error", "z", "odds ratio"],
                 rows,
+                terminal_rows=COEFFICIENTS_SHOWN,
             )
         ],
         "match" if fit.converged else "inconclusive",

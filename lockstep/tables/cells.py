@@ -3,15 +3,14 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 import numpy as np
 import polars as pl
 
-from lockstep.tables.dataset import require_size
+from lockstep.tables.dataset import MAX_VALUES, require_size
 from lockstep.tables.layout import MISSING, is_missing, is_number_like
-from lockstep.tables.table import MAX_LEVELS, Chunk, Table, level_key
+from lockstep.tables.table import MAX_LEVELS, Chunk, Table, level_key, read_ahead
 from lockstep_spec import Array, InputError
 
 LINES_SHOWN = 5
@@ -89,14 +88,18 @@ class CellReader:
         return notes
 
     def whole(self) -> Cells:
-        values, targets, lines = np.empty((0, len(self.features))), [], []
+        """Memory that is set aside but never written to is not taken."""
+        width, filled, targets, lines = len(self.features), 0, [], []
+        values = np.empty((min(self.table.expected_rows, MAX_VALUES // width), width))
         for cells in self.blocks():
-            filled, rows = len(values), len(values) + len(cells.lines)
-            require_size(rows, len(self.features))
-            values.resize((rows, len(self.features)), refcheck=False)  # grows in place
-            values[filled:] = cells.values
+            first, filled = filled, filled + len(cells.lines)
+            require_size(filled, width)
+            if filled > len(values):
+                values.resize((filled, width), refcheck=False)  # in place
+            values[first:filled] = cells.values
             targets.append(cells.target.copy())
             lines.append(cells.lines)
+        values.resize((filled, width), refcheck=False)
         return Cells(values, np.concatenate(targets), np.concatenate(lines), pl.DataFrame())
 
     def blocks(self) -> Iterator[Cells]:
@@ -104,7 +107,7 @@ class CellReader:
         wanted = [*self.features, *([] if self.target is None else [self.target])]
         required = wanted if self.target_required else self.features
         _require_usable(table, [*required, *self.keep])
-        for chunk in _read_ahead(table.chunks(set(wanted) - self.text - set(self.keep))):
+        for chunk in read_ahead(table.chunks(set(wanted) - self.text - set(self.keep))):
             columns = chunk.cells.get_columns()
             for i in self.text.intersection(required):
                 _require_few_values(table.names[i], columns[i])
@@ -112,7 +115,7 @@ class CellReader:
                 str(i): self.categories[i].encode(columns[i]) if i in self.text
                 else to_numbers(columns[i], table.decimal)
                 for i in wanted
-            }).to_numpy(order="c")  # fmt: skip
+            }).to_numpy()  # fmt: skip
             kept = pl.DataFrame({table.names[i]: columns[i].fill_null("") for i in self.keep})
             lines = chunk.lines
             if not np.isfinite(block[:, : len(required)]).all():
@@ -159,15 +162,6 @@ def _require_few_values(name: str, cells: pl.Series) -> None:
             f"Column {name!r} is text with at least {different:,} different values, like an id or "
             "a date. Leave it out with --exclude."
         )
-
-
-def _read_ahead(chunks: Iterator[Chunk]) -> Iterator[Chunk]:
-    """Parse the next chunk while this one is stored."""
-    with ThreadPoolExecutor(1) as reader:
-        pending = reader.submit(next, chunks, None)
-        while chunk := pending.result():
-            pending = reader.submit(next, chunks, None)
-            yield chunk
 
 
 def to_numbers(cells: pl.Series, decimal: str | None) -> pl.Series:

@@ -56,13 +56,11 @@ class Coded:
         return totals
 
     def squares(self) -> Array:
-        """Each feature's sum of squares."""
         totals = self._of_codes(np.ones(len(self))) * self.heights
         totals[self.numeric] = np.einsum("ij,ij->j", self.numbers, self.numbers)
         return totals
 
     def moments(self, of_rows: Array) -> Array:
-        """Σ weight·x·xᵀ, over the rows x."""
         size = self.width + 1
         pairs = np.zeros(size * size)
         for one, other in combinations(self.codes, 2):
@@ -103,3 +101,11 @@ def squares_of(features: Features) -> Array:
     if isinstance(features, Coded):
         return features.squares()
     return np.einsum("ij,ij->j", features, features)
+
+
+def moments_of(features: Features, of_rows: Array) -> Array:
+    """Σ weight·x·xᵀ, over the rows x."""
+    if isinstance(features, Coded):
+        return features.moments(of_rows)
+    scaled = features * np.sqrt(of_rows)[:, None]
+    return scaled.T @ scaled

@@ -147,4 +147,5 @@ def _columnar(names: list[str], n_rows: int, rows: Callable[[int, int], pl.DataF
 
     samples = [plain(i, c, False).fill_null("").to_list() for i, c in enumerate(opening)]
     headings = [name.strip() for name in names]
-    return Table(headings, chunks, samples, "row", skips_empty_rows=False, unusable=unusable)
+    table = Table(headings, chunks, samples, "row", skips_empty_rows=False, unusable=unusable)
+    return replace(table, expected_rows=n_rows)

@@ -3,6 +3,7 @@
 import io
 from collections.abc import Collection, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from itertools import chain, islice
 from typing import IO
 
@@ -18,15 +19,17 @@ from lockstep.tables.layout import (
     sample,
 )
 from lockstep.tables.points import Points
-from lockstep.tables.table import MAX_FILE_BYTES, Chunk, Table, chunk_of, table_of
+from lockstep.tables.table import MAX_FILE_BYTES, Chunk, Table, chunk_of, read_ahead, table_of
 from lockstep_spec import InputError
 
 CHUNK_CHARACTERS = 8 << 20  # enough for Polars's threads, and small beside the table
 LINES_IN_ONE_CELL = 1000  # beyond these, a quote has been left open
+SPARE = 1.1  # on the number of rows that the first lines suggest
 OPENING_LINES = 5000  # searched for the first rows, which blank lines and titles may precede
 
 
-def read_delimited(text: IO[str], header: bool | None, decimal: str | None) -> Table:
+def read_delimited(text: IO[str], size: int, header: bool | None, decimal: str | None) -> Table:
+    """`size` is the file's in bytes, or 0 if that is not known."""
     pieces = _pieces(text)
     first = next(pieces, "")
     if "\0" in first.partition("\n")[0]:
@@ -39,7 +42,7 @@ def read_delimited(text: IO[str], header: bool | None, decimal: str | None) -> T
     def chunks(numeric: Collection[int]) -> Iterator[Chunk]:
         line, mark = start, decimal or table.decimal
         points = Points(separator, settled=bool(mark) or separator not in ";\t")
-        for piece in chain([first[sum(map(len, lines[: start - 1])) :]], pieces):
+        for piece in chain([first[sum(map(len, lines[: start - 1])) :]], read_ahead(pieces)):
             typed = points.settled and mark != ","
             chunk = _parse_quickly(piece, line, separator, layout, numeric if typed else ())
             if chunk is None:
@@ -50,7 +53,8 @@ def read_delimited(text: IO[str], header: bool | None, decimal: str | None) -> T
             yield chunk
         points.require_plain()
 
-    table = table_of(layout, chunks)
+    expected_rows = int(SPARE * size * len(lines) / len("".join(lines)))
+    table = replace(table_of(layout, chunks), expected_rows=expected_rows)
     return table
 
 

@@ -75,7 +75,7 @@ def _table(source: object, reading: Reading, stack: ExitStack) -> Table:
 
 def _file(source: Any, reading: Reading, stack: ExitStack) -> Table:
     raw: Any = sys.stdin.buffer if source == "-" else stack.enter_context(Path(source).open("rb"))  # noqa: SIM115
-    if source != "-" and Path(source).stat().st_size > MAX_FILE_BYTES:
+    if (size := 0 if source == "-" else Path(source).stat().st_size) > MAX_FILE_BYTES:
         raise InputError(f"The file is past the limit of {MAX_FILE_BYTES >> 30} GiB.")
     raw = raw if hasattr(raw, "peek") else io.BufferedReader(raw)
     magic = raw.peek(4)[:4]
@@ -93,7 +93,7 @@ def _file(source: Any, reading: Reading, stack: ExitStack) -> Table:
     except LookupError:
         raise InputError(f"--encoding {reading.encoding} is no known text encoding.") from None
     stack.callback(text.detach)  # standard input stays open
-    return read_delimited(text, reading.header, reading.decimal)
+    return read_delimited(text, size, reading.header, reading.decimal)
 
 
 def _archive(stream: IO[bytes], reading: Reading) -> Table:

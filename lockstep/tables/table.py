@@ -3,8 +3,10 @@
 import math
 import unicodedata
 from collections.abc import Callable, Collection, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from difflib import get_close_matches
+from typing import TypeVar
 
 import numpy as np
 import polars as pl
@@ -13,6 +15,7 @@ from lockstep.results import listing
 from lockstep.tables.layout import Layout, Record, find_decimal
 from lockstep_spec import Array, InputError
 
+Item = TypeVar("Item")
 MAX_COLUMNS = 20_000  # more than a spreadsheet holds
 MAX_LEVELS = 1000  # each is a coefficient
 MAX_FILE_BYTES = 40 << 30  # the most values, with all their digits
@@ -42,6 +45,8 @@ class Table:
     """The columns that the file itself calls its index."""
     unusable: dict[int, str] = field(default_factory=dict)
     """The type of each column that holds neither numbers nor text."""
+    expected_rows: int = 0
+    """A guess, so that room can be set aside for them at once."""
 
     def __post_init__(self) -> None:
         if len(self.headings) > MAX_COLUMNS:
@@ -107,6 +112,15 @@ def chunk_of(records: Iterable[Record], layout: Layout, line_word: str = "line")
         rows.append(cells)
     columns = {str(i): [cells[i] for cells in rows] for i in layout.columns}
     return Chunk(pl.DataFrame(columns, dict.fromkeys(columns, pl.String)), np.array(lines, int))
+
+
+def read_ahead(items: Iterator[Item]) -> Iterator[Item]:
+    """The next is made on another thread while this one is used."""
+    with ThreadPoolExecutor(1) as reader:
+        pending = reader.submit(next, items, None)
+        while (item := pending.result()) is not None:
+            pending = reader.submit(next, items, None)
+            yield item
 
 
 def level_key(text: str) -> tuple[float, str]:

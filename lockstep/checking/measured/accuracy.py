@@ -74,8 +74,10 @@ def _float32_budget(measurement: Measurement, wide: Recording | None = None) -> 
     wide_path = lengths.moves(wide, measurement.reference.start).net_of_decay.sum(axis=0)
     is_rounding = wide_path < MOST_FLOAT32_ERROR * moves.net_of_decay[:known].sum(axis=0)
     is_rounding &= measurement.is_parameter
-    error = np.array(Apart.of_steps(is_rounding * moves.net_of_decay))
-    error[:, :known] = lengths.apart(measurement.base, wide, steps=known)
+    error = Apart.of_steps(is_rounding * moves.net_of_decay)
+    for view, seen in zip(error, lengths.apart(measurement.base, wide, steps=known), strict=True):
+        view[:known] = seen
+    error.total[known:, ~is_rounding] = error.total[known - 1, ~is_rounding]
     most = MOST_FLOAT32_ERROR * recent_most(moves.whole, RECENT_STEPS)
     most[:, 0] = MOST_FLOAT32_ERROR * measurement.sizes[:, 0]
     most[:, is_rounding] = np.inf

@@ -1,5 +1,6 @@
 """From two scripts, either of which may be a stored recording, to the result of `diff`."""
 
+import gc
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -76,6 +77,8 @@ class _Sides:
             reference = starting_at(reference, paired, start, start.keys(), proposal.weights)
         if isinstance(port, LiveScript):
             port = starting_at(port, paired, start, proposal.state, proposal.weights)
+        if isinstance(reference, LiveScript) and reference.start:
+            start |= reference.start.read(1)  # the same values, but held on the disk
         opening = replace(first.opening, start=start, gradients={})
         return _Aligned(reference, port, replace(first, head=[], opening=opening))
 
@@ -103,7 +106,8 @@ def judge_scripts(
         return Result(Inconclusive(), f"{NO_COMMON_START} {LOAD_EQUAL_WEIGHTS}", pairing=paired)
 
     aligned, may_be_crossed = sides.aligned(choice.proposal), _may_be_crossed(sides, choice)
-    del sides  # the surveys hold six copies of the model
+    del sides
+    gc.collect()  # the surveys and the pairing's pieces hold eight copies of the model
     gated = _examined(aligned, choice, steps, dtype, pins_path)
     examination = choice.unless_a_guess(in_view_of_randomness(gated.deciding))
     examination = in_view_of_copies(in_view_of_late_changes(examination))

@@ -68,7 +68,7 @@ def install_in_optax(tracer: Tracer) -> None:
         return original(*arguments, **named)
 
     def apply(original: Call, *arguments: Any, **named: Any) -> Any:
-        tracer.update = Operation(made[-1].kind, stack.users_line(), layer=made[-1])
+        tracer.note_update(Operation(made[-1].kind, stack.users_line(), layer=made[-1]))
         return original(*arguments, **named)
 
     optax = sys.modules["optax"]

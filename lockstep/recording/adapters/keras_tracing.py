@@ -50,7 +50,7 @@ def install(tracer: Tracer) -> None:
 def install_in_keras(tracer: Tracer) -> None:
     def apply(original: Call, optimizer: Any, /, *arguments: Any, **named: Any) -> Any:
         layer = stack.described(optimizer)
-        tracer.update = Operation(layer.kind, stack.users_line(), layer=layer)
+        tracer.note_update(Operation(layer.kind, stack.users_line(), layer=layer))
         with tracer.busy.entered():
             return original(optimizer, *arguments, **named)
 

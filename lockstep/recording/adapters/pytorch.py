@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import wraps
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 from torch.nn.modules.lazy import LazyModuleMixin
@@ -24,7 +25,7 @@ from torch.utils._pytree import tree_leaves
 from lockstep.recording.adapters.torch_models import Models
 from lockstep.recording.patching import Call, Depth, wrap
 from lockstep.recording.plan import Step
-from lockstep.recording.tensors import overwrite, snapshot, to_array
+from lockstep.recording.tensors import overwrite, to_array
 from lockstep.recording.values import LOOPS_LIMIT, LOOPS_NORM, NOT_CLEARED, Settings
 from lockstep.recording.watch import Watch, settings_of
 from lockstep_spec import Array
@@ -190,8 +191,8 @@ class Adapter:
             original(tensors, grad_tensors, *more, **named)
         if outermost and self._watch.wants_raw_gradients:
             waiting = (tensor for tensor in self._optimized if id(tensor) not in self._gradients)
-            raw = _gradients_of(waiting).items()
-            self._raw_gradients |= {key: gradient / self._loss_scale for key, gradient in raw}
+            for key, gradient in _gradients_of(waiting, {}).items():
+                self._raw_gradients[key] = np.divide(gradient, self._loss_scale, out=gradient)
 
     def _clip(
         self, original: Call, parameters: Any, max_norm: Any, *more: Any, **named: Any
@@ -227,7 +228,8 @@ class Adapter:
         groups, wanted = optimizer.param_groups, self._watch.wants_gradients
         name, more = type(optimizer).__name__, {"params": None, **self._clipping}
         self._stepped[optimizer] = [settings_of(name, g | more) | self._clearing(g) for g in groups]
-        self._gradients |= _gradients_of(t for group in groups if wanted for t in group["params"])
+        stepped = (tensor for group in groups if wanted for tensor in group["params"])
+        self._gradients |= _gradients_of(stepped, self._raw_gradients)
         self._wait_for_forward()
         if not self._found_models().has_modules:  # no forward pass will show where the step ends
             self._close_if_all_stepped()
@@ -285,9 +287,14 @@ class Adapter:
         return torch.stack(totals).mean()
 
 
-def _gradients_of(tensors: Iterable[torch.Tensor]) -> dict[int, Array]:
-    having = (tensor for tensor in tensors if tensor.grad is not None and not tensor.is_complex())
-    return {id(tensor): to_array(snapshot(tensor.grad)) for tensor in having}
+def _gradients_of(tensors: Iterable[torch.Tensor], earlier: dict[int, Array]) -> dict[int, Array]:
+    """Copies. An earlier one serves again, if the gradient has not changed since."""
+    copies = {}
+    for tensor in (own for own in tensors if own.grad is not None and not own.is_complex()):
+        values, known = to_array(tensor.grad), earlier.get(id(tensor))
+        is_known = known is not None and np.array_equal(known, values)
+        copies[id(tensor)] = earlier[id(tensor)] if is_known else values.copy()
+    return copies
 
 
 def _workers() -> int:

@@ -58,7 +58,7 @@ def install(tracer: Tracer) -> None:
 
     def note_update(optimizer: Optimizer, *arguments: Any) -> None:
         layer = stack.described(optimizer)
-        tracer.update = Operation(layer.kind, stack.users_line(), layer=layer)
+        tracer.note_update(Operation(layer.kind, stack.users_line(), layer=layer))
         tracing.accumulation.end()
 
     written = vars(torch.autograd.Function)["apply"]

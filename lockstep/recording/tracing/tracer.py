@@ -51,7 +51,6 @@ class Node:
     gradient: Fingerprint | None = None
     read_later: Callable[[], Any] | None = None
     """A parameter is read at the loss, since its start may be written after its first use."""
-    gradient_so_far: Array | float = 0.0
 
     @property
     def is_parameter(self) -> bool:
@@ -80,6 +79,7 @@ class Tracer(Patches):
         self._nodes: dict[int, tuple[weakref.ref[Any], Node]] = {}
         self._arrays = Arrays(self._step, current_step)
         self._numbers = count()
+        self._gradients_so_far: dict[Node, Array] = {}
         self._losses: list[Node] = []
         self._asides: list[Node] = []
         self._framework, self._is_awake, self._is_full = "", False, False
@@ -152,10 +152,14 @@ class Tracer(Patches):
         if not self.is_in_its_step:
             return
         with self.busy.entered():
-            total = node.gradient_so_far + to_array(gradient)
-        node.gradient, node.gradient_so_far = fingerprint(total), 0.0
-        if node.is_from_outside:
-            node.gradient_so_far = total
+            total = to_array(gradient)
+            if node.is_from_outside:
+                total = self._gradients_so_far[node] = self._gradients_so_far.get(node, 0) + total
+        node.gradient = fingerprint(total)
+
+    def note_update(self, operation: Operation) -> None:
+        self.update = operation
+        self._gradients_so_far.clear()  # they are as large as the model
 
     def note_loss(self, framework: str, tensor: Any) -> None:
         """A backward pass is about to begin here."""

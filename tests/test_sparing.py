@@ -1,0 +1,105 @@
+"""Runs that are spared or shared, and tensors that are sampled, hide no fault."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+
+import lockstep
+from lockstep.recording import fingerprints
+from lockstep.running.scripts import Script
+from lockstep.running.subjects import LiveScript
+
+TRAIN = """import torch
+from model import RATE
+weights = torch.ones(3, requires_grad=True)
+optimizer = torch.optim.SGD([weights], RATE)
+for _ in range(3):
+    optimizer.zero_grad()
+    weights.sin().sum().backward()
+    optimizer.step()
+"""
+
+
+def test_scripts_that_share_a_worker_each_import_their_own_modules(tmp_path):
+    for folder, rate in ("old", 0.1), ("new", 0.2):
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "model.py").write_text(f"RATE = {rate}")
+        (tmp_path / folder / "train.py").write_text(TRAIN)
+    old, new = (str(tmp_path / folder / "train.py") for folder in ("old", "new"))
+    assert Script.of(old).begins_like(Script.of(new))
+    assert lockstep.diff(old, new).causes == ["learning-rate"]
+    (tmp_path / "new" / "model.py").write_text("raise KeyError")
+    assert lockstep.diff(old, new).message.startswith("port raised")
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        (
+            "import torch",
+            "import os\nos.environ['ONEDNN_DEFAULT_FPMATH_MODE'] = 'BF16'\nimport torch",
+        ),
+        ("import torch", "import torch, transformers"),
+        ("import numpy", "import numpy"),
+    ],
+)
+def test_other_imports_or_settings_get_a_worker_of_their_own(write, first, second):
+    one, other = Script.of(str(write("one.py", first))), Script.of(str(write("other.py", second)))
+    assert not one.begins_like(other)
+
+
+def wide_layer(rate=0.1, slope=0.01, from_step=0):
+    import torch
+
+    model = torch.nn.Sequential(torch.nn.Linear(300, 200), torch.nn.LeakyReLU())
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    for step, x in enumerate(torch.randn(10, 8, 300), start=1):
+        if step >= from_step:
+            model[1].negative_slope, optimizer.param_groups[0]["lr"] = slope, rate
+        optimizer.zero_grad()
+        model(x).sin().mean().backward()
+        optimizer.step()
+
+
+@pytest.fixture
+def nudged_steps(monkeypatch):
+    """Of each nudged run."""
+    steps, record = [], LiveScript.record
+
+    def counting(script, plan):
+        steps.extend([plan.limit] if plan.steering and plan.steering.nudge else [])
+        return record(script, plan)
+
+    monkeypatch.setattr(LiveScript, "record", counting)
+    return steps
+
+
+def test_a_match_nudges_only_the_opening(nudged_steps):
+    assert lockstep.diff(wide_layer, wide_layer).verdict == "match"
+    assert nudged_steps == [2]
+
+
+def test_nudged_runs_stop_at_the_first_wrong_step(nudged_steps):
+    result = lockstep.diff(wide_layer, partial(wide_layer, slope=0.0105))
+    assert (result.first_divergence.step, max(nudged_steps)) == (1, 2), str(result)
+
+
+@pytest.mark.parametrize("from_step", [1, 9])
+def test_a_slight_fault_in_a_large_tensor_is_caught_at_its_step(from_step):
+    result = lockstep.diff(wide_layer, partial(wide_layer, rate=0.1001, from_step=from_step))
+    assert result.first_divergence.step == from_step, str(result)
+    assert result.causes == ["learning-rate" if from_step == 1 else "schedule"]
+
+
+@pytest.mark.parametrize("shape", [(), (1,), (50,), (7, 9), (5, 3, 4), (1, 40)])
+def test_a_fingerprint_does_not_depend_on_its_blocks(monkeypatch, shape):
+    tensor = np.random.default_rng(0).normal(size=shape)
+    whole = fingerprints.fingerprint(tensor)
+    monkeypatch.setattr(fingerprints, "BLOCK_ELEMENTS", 10)
+    parts = fingerprints.fingerprint(tensor)
+    assert parts.sums == pytest.approx(whole.sums)
+    assert parts.order == pytest.approx(whole.order)
+    assert (parts.shape, parts.nonzero) == (list(shape), tensor.size)
+    assert parts.is_constant == (tensor.size == 1)
+    assert whole.sums[1, 2] == pytest.approx((tensor**3).sum())
