@@ -1,13 +1,16 @@
-"""The three update rules, by hand. Each moves one parameter in place, given its gradient.
+"""The three update rules, by hand. Each moves one parameter in place, given its gradient."""
 
-`memory` is two arrays of the parameter's shape, which begin at zero. Steps count from 1.
-"""
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from lockstep_spec import ADAM_BETAS, ADAM_EPSILON, MOMENTUM, Array
 
 Memory = tuple[Array, Array]
+"""What a rule keeps from step to step. It has the parameter's shape, and begins at zero."""
+Update = Callable[[Array, int], None]
+"""Takes the gradient and the number of the step, counted from 1."""
 
 
 def sgd(parameter: Array, gradient: Array, memory: Memory, rate: float, step: int) -> None:
@@ -28,8 +31,9 @@ def adam(parameter: Array, gradient: Array, memory: Memory, rate: float, step: i
     parameter -= rate * (mean / (1 - beta1**step)) / size
 
 
-def fresh_memory(parameter: Array) -> Memory:
-    return np.zeros_like(parameter), np.zeros_like(parameter)
+def with_memory(rule: Callable[..., None], parameter: Array, rate: float) -> Update:
+    memory = np.zeros_like(parameter), np.zeros_like(parameter)
+    return lambda gradient, step: rule(parameter, gradient, memory, rate, step)
 
 
-OPTIMIZERS = {"sgd": sgd, "momentum": momentum, "adam": adam}
+OPTIMIZERS = {rule.__name__: partial(with_memory, rule) for rule in (sgd, momentum, adam)}

@@ -31,7 +31,7 @@ def are_taken(problem: Problem, recipe: Recipe) -> bool:
 def train(problem: Problem, recipe: Recipe) -> Steps:
     features, labels = (read_only(place(own, recipe)) for own in (problem.features, problem.labels))
     parameters = place(np.append(problem.start["weights"], problem.start["bias"]), recipe)
-    state = parameters, optimizer.fresh_memory(parameters)
+    state = parameters, (np.zeros_like(parameters), np.zeros_like(parameters))
     rule: Any = recipe.loss == "squared", recipe.l2, recipe.optimizer, recipe.learning_rate
     selections, taken = recipe.selections(len(labels)), 0
     at_once = min(MOST_STEPS, MOST_BYTES // _batch_bytes(problem, recipe))

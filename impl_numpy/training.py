@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from impl_numpy import model
 from impl_numpy.device import place
-from impl_numpy.optimizer import OPTIMIZERS, fresh_memory
+from impl_numpy.optimizer import OPTIMIZERS
 from lockstep_spec import Array, Problem, Recipe, Rows, Steps, count
 
 SumRows = Callable[[Rows, Array, Array], model.Sums]
@@ -21,14 +21,14 @@ def train(problem: Problem, recipe: Recipe) -> Steps:
 
 
 def descend(problem: Problem, recipe: Recipe) -> Steps:
-    sum_rows, update = bind(problem, recipe), OPTIMIZERS[recipe.optimizer]
+    sum_rows = bind(problem, recipe)
     weights, bias = (place(problem.start[name], recipe).copy() for name in ("weights", "bias"))
-    memories = fresh_memory(weights), fresh_memory(bias)
+    updates = [OPTIMIZERS[recipe.optimizer](p, recipe.learning_rate) for p in (weights, bias)]
     for step, rows in enumerate(recipe.selections(len(problem.labels)), start=1):
         totals = sum_rows(rows, weights, bias)
         loss, *gradients = model.objective(totals, count(rows), weights, recipe.l2)
-        for parameter, gradient, memory in zip((weights, bias), gradients, memories, strict=True):
-            update(parameter, gradient, memory, recipe.learning_rate, step)
+        for update, gradient in zip(updates, gradients, strict=True):
+            update(gradient, step)
         yield loss, {"weights": weights.copy(), "bias": bias.copy()}
 
 

@@ -10,7 +10,7 @@ import impl_numpy
 from benchmarks import spellings
 from benchmarks.blind import correct, faulty
 from benchmarks.scoreboard import EQUAL_ARITHMETIC
-from impl_numpy.optimizer import adam
+from impl_numpy.optimizer import OPTIMIZERS
 from lockstep import Recipe
 from lockstep.cases import Case, generated, suite
 from lockstep.checking.causes import CAUSES, manual
@@ -88,7 +88,10 @@ def test_equal_arithmetic_is_listed_most_specific_first(judged):
 def test_adam_counting_epochs_on_a_users_data(judged):
     def train(problem, recipe):
         theta, n_rows = np.append(*problem.start.values()), len(problem.labels)
-        update, sum_rows = adam(theta, recipe.learning_rate), impl_numpy.bind(problem, recipe)
+        update, sum_rows = (
+            OPTIMIZERS["adam"](theta, recipe.learning_rate),
+            impl_numpy.bind(problem, recipe),
+        )
         for step, rows in enumerate(recipe.batches(n_rows)):
             means = np.hstack(sum_rows(rows, theta[:-1], theta[-1])) / len(rows)
             update(means[1:], 1 + step * recipe.epochs // recipe.steps(n_rows))

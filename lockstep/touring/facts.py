@@ -82,9 +82,9 @@ def gather(backends: list[str]) -> Facts:
 def descent(start: list[float], gradient: Callable[[Array], Array]) -> Array:
     """The NumPy backend's own update rule, on a function that is simple enough to see."""
     point = np.array(start)
-    memory, path = optimizer.fresh_memory(point), [point.copy()]
+    update, path = optimizer.OPTIMIZERS["sgd"](point, DESCENT_RATE), [point.copy()]
     for step in range(1, DESCENT_STEPS + 1):
-        optimizer.sgd(point, gradient(point), memory, DESCENT_RATE, step)
+        update(gradient(point), step)
         path.append(point.copy())
     return np.array(path)
 

@@ -54,8 +54,8 @@ def compare_accuracy(
     """
     yardsticks = yardsticks_for(format, widened is not None)
     if widened and format == FLOAT32:
-        opening = widened.until(runs.measurement.still_steps + 1)
-        yardsticks.insert(0, replace(yardsticks[0], measure=partial(_float32_budget, wide=opening)))
+        at_hand = replace(yardsticks[0], measure=partial(_float32_budget, first_gates=widened))
+        yardsticks.insert(0, at_hand)
     first, *others = yardsticks
     budget = runs.budget(first)
     comparison = _compared(runs, budget, same_gradients)
@@ -66,18 +66,22 @@ def compare_accuracy(
     return comparison
 
 
-def _float32_budget(measurement: Measurement, wide: Recording | None = None) -> Budget:
-    """`wide` may hold only the first steps. No later error then counts, but for pure rounding."""
-    moves, wide = measurement.moves, wide or measurement.widened_run()
-    known = min(len(wide), len(measurement.sizes))
+def _float32_budget(measurement: Measurement, first_gates: Recording | None = None) -> Budget:
+    """The first gate's run has the base's parameters only up to its first update.
+
+    So with that run no later error counts, but in tensors that hold nothing else.
+    """
+    moves, steps = measurement.moves, len(measurement.sizes)
+    wide = (first_gates or measurement.widened_run()).until(steps)
+    known = min(steps, measurement.still_steps + 1) if first_gates else steps
     # What float64 holds still moves by rounding alone, as an attention's key bias does under Adam.
     wide_path = lengths.moves(wide, measurement.reference.start).net_of_decay.sum(axis=0)
-    is_rounding = wide_path < MOST_FLOAT32_ERROR * moves.net_of_decay[:known].sum(axis=0)
+    is_rounding = wide_path < MOST_FLOAT32_ERROR * moves.net_of_decay.sum(axis=0)
     is_rounding &= measurement.is_parameter
     error = Apart.of_steps(is_rounding * moves.net_of_decay)
     for view, seen in zip(error, lengths.apart(measurement.base, wide, steps=known), strict=True):
         view[:known] = seen
-    error.total[known:, ~is_rounding] = error.total[known - 1, ~is_rounding]
+    error.total[known:, ~is_rounding] = error.total[known - 1 : known, ~is_rounding]
     most = MOST_FLOAT32_ERROR * recent_most(moves.whole, RECENT_STEPS)
     most[:, 0] = MOST_FLOAT32_ERROR * measurement.sizes[:, 0]
     most[:, is_rounding] = np.inf

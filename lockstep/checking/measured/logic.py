@@ -36,7 +36,7 @@ NOISE_OF_AN_UPDATE = 1e-6
 BEYOND_CONSTANTS = 0.01
 """Of the median tensor's update. Beside a wrong loss, no rounded constant does this much."""
 PROBED_STEPS = 2
-"""After the first update. A tie or a kink that rounding decides comes from the start's values."""
+"""From the first update on. A tie or a kink that rounding decides comes from the start's values."""
 TURN_ROUNDING = 32
 """Units of float32 on a first update's direction. Constants round its length, but hardly that."""
 
