@@ -13,7 +13,7 @@ from lockstep.checking.measured.blind_spots import in_view_of_copies, in_view_of
 from lockstep.checking.measured.explaining import explained
 from lockstep.checking.measured.gates import Gated, examine
 from lockstep.checking.measured.pairing.choice import LOAD_EQUAL_WEIGHTS, Choice, Gradients, choose
-from lockstep.checking.measured.pairing.proposals import Proposal, proposals
+from lockstep.checking.measured.pairing.proposals import Proposal
 from lockstep.checking.measured.printed import other_printed_loss
 from lockstep.checking.measured.randomness import in_view_of_randomness
 from lockstep.checking.measured.reference import plain_run
@@ -147,20 +147,13 @@ def _may_be_crossed(sides: _Sides, choice: Choice) -> bool:
     """Two layers of one size draw each other's values if a script makes them in another order."""
     share_a_generator = len({run.opening.framework for run in sides.surveys}) == 1
     is_renamed = any(own != [name] for name, own in choice.pairing.sources.items())
-    if not (share_a_generator and is_renamed and sides.copied_into):
-        return False
-    by_use = next(proposals(*sides.surveys, trusts_values=False))
-    return bool(_crossed(choice, by_use))
-
-
-def _crossed(by_value: Choice, by_use: Proposal) -> list[str]:
-    sources = by_value.pairing.sources
-    return [k for k, own in by_use.pairing.sources.items() if own != sources.get(k, own)]
+    return share_a_generator and is_renamed and bool(sides.copied_into)
 
 
 def _crossed_values(sides: _Sides, choice: Choice) -> str:
     by_use = choose(*sides.surveys, sides.first_gradients, trusts_values=False)
-    crossed = _crossed(choice, by_use.proposal)
+    sources = choice.pairing.sources
+    crossed = [k for k, own in by_use.pairing.sources.items() if own != sources.get(k, own)]
     if not (crossed and by_use.is_exact):
         return ""
     return (
