@@ -34,8 +34,8 @@ model = LogisticRegression(alpha=0, solver="lbfgs").fit(x, y)
 GLUM = f"""{READ}
 import numpy as np
 from glum import GeneralizedLinearRegressor
-texts = {{own.name: pl.Enum(own.unique().sort()) for own in table.select(pl.col(pl.String))}}
-y, x = table["y"].to_numpy(), table.drop("y").cast(texts)
+# Its own reading of a Polars table fails on Polars 2's categories.
+y, x = table["y"].to_numpy(), table.drop("y").cast({{pl.String: pl.Categorical}}).to_pandas()
 model = GeneralizedLinearRegressor(family="binomial", alpha=0, drop_first=True).fit(x, y)
 {SAVE}"""
 PREDICT = f"""{READ}
