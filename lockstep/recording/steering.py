@@ -125,8 +125,8 @@ class Steerer:
         return {k: own + self._undo.get(k, 0) for k, own in sketches(values, self._parts).items()}
 
     def pins(self, step: int) -> dict[str, Array]:
-        pins = self._steering.pins.read(step) if self._steering.pins else {}
-        return self._nudged(mapped(pins, widened) if self._is_widened else pins)
+        pins = self._nudged(self._steering.pins.read(step) if self._steering.pins else {})
+        return mapped(pins, widened) if self._is_widened else pins
 
     def pinned(self, reported: Mapping[str, Array], pins: Mapping[str, Array]) -> None:
         self._undo |= {k: reported[k] - own for k, own in sketches(pins, self._parts).items()}
@@ -135,4 +135,6 @@ class Steerer:
         """Under a warm-up, a tensor may still be at its start of zeros."""
         if not (nudge := self._steering.nudge):
             return tensors
-        return {k: nudge.of(v, 0 if v.any() else self._zeros_as) for k, v in tensors.items()}
+        # One at a time, since a widened copy is only made so that the nudge has room.
+        roomy = ((k, widened(v) if self._is_widened else v) for k, v in tensors.items())
+        return {k: nudge.of(v, 0 if v.any() else self._zeros_as) for k, v in roomy}

@@ -10,9 +10,8 @@ import numpy as np
 from lockstep.recording.arithmetic.control import Control
 from lockstep.recording.plan import Step
 from lockstep.recording.recorder import Recorder, require_size
-from lockstep.recording.tensors import quantities_of, shape_of, widened
+from lockstep.recording.tensors import quantities_of, shape_of
 from lockstep.recording.tracing.tracer import Tracer
-from lockstep.recording.trees import mapped
 from lockstep.recording.values import Recording
 from lockstep.recording.watch import Watch
 from lockstep_spec import Array, InputError, LockstepError
@@ -34,8 +33,6 @@ class Follower:
     ) -> None:
         self._recorder, self._end, plan = recorder, end, recorder.plan
         self._start = plan.start.read(1) if plan.start else {}
-        if plan.conditions.widened and plan.steering and plan.steering.nudge:  # so that it has room
-            self._start = mapped(self._start, widened)
         self.control = Control(recorder)
         self.watch = Watch(
             self._on_step,
