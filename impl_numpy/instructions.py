@@ -11,7 +11,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-ANY_ORDER = "reassoc", "contract"
+FAST_MATH = "reassoc", "contract"
 
 
 @intrinsic
@@ -39,8 +39,8 @@ def dot(context: Any, values: Any, first: Any, weights: Any) -> Any:
         name = f"llvm.vector.reduce.fadd.v{weights.count}f{weights.dtype.bitwidth}"
         kind = ir.FunctionType(real, [real, row.type])
         add_up = cgutils.get_or_insert_function(builder.module, kind, name)
-        products = builder.fmul(row, factors, flags=ANY_ORDER)
-        return builder.call(add_up, [real(-0.0), products], fastmath=ANY_ORDER)
+        products = builder.fmul(row, factors, flags=FAST_MATH)
+        return builder.call(add_up, [real(-0.0), products], fastmath=FAST_MATH)
 
     return weights.dtype(values, types.intp, weights), generate
 
@@ -55,8 +55,8 @@ def add_scaled(
         target = _row_at(context, builder, totals, arguments[:2], weights)
         row = _load(builder, _row_at(context, builder, values, arguments[3:5], weights))
         factors = _vector(builder, [arguments[2]] * weights.count)
-        scaled = builder.fmul(row, factors, flags=ANY_ORDER)
-        builder.store(builder.fadd(_load(builder, target), scaled, flags=ANY_ORDER), target, 1)
+        scaled = builder.fmul(row, factors, flags=FAST_MATH)
+        builder.store(builder.fadd(_load(builder, target), scaled, flags=FAST_MATH), target, 1)
 
     return types.void(totals, types.intp, factor, values, types.intp, weights), generate
 

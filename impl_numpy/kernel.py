@@ -17,10 +17,10 @@ import numpy as np
 from numba import njit, types
 from numba.extending import overload
 
-from impl_numpy.instructions import add_scaled, dot, prefetch
+from impl_numpy.instructions import FAST_MATH, add_scaled, dot, prefetch
 from lockstep_spec import Array
 
-ANY_ORDER = {"reassoc", "contract"}
+ANY_ORDER = set(FAST_MATH)
 BLOCK_BYTES = 8 << 10  # two blocks stay in the first-level cache
 PREFETCH_BYTES = 4096  # one page ahead, where the processor's own prefetching stops
 MOST_BLOCK_ROWS = 256  # factors of at most 2 each, whose product must stay finite in float64

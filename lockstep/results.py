@@ -333,52 +333,6 @@ class Result(Finding, Shown):
     """Features, labels and start, where there are two features to draw."""
 
 
-@dataclass(frozen=True)
-class Timing(Record):
-    backend: str
-    mode: str
-    device: str
-    dtype: str
-    verdict: Verdict
-    message: str = ""
-    seconds_per_epoch: float | None = None
-    compile_seconds: float | None = None
-    """How much longer the first run took than the second: compiling, and other warming up."""
-    peak_bytes: int | None = None
-    """Of the largest worker process, with its framework and its data."""
-    bandwidth_share: float | None = None
-    """The time of one pass over the data, over that of an epoch. For the CPU only."""
-
-
-@dataclass(frozen=True)
-class Benchmark(Shown):
-    verdict: Verdict
-    runs: list[Timing]
-    bytes_per_second: float
-    recipe: Recipe
-    data: Understood
-    command: str
-
-
-@dataclass(frozen=True)
-class Tour(Shown):
-    output: str
-    absent: dict[str, str]
-
-
-@dataclass(frozen=True)
-class Recorded(Shown):
-    """What `record` returns."""
-
-    output: str | None
-    """None in all of a launcher's workers but the first, which alone stores the run."""
-    steps: int
-    tensors: int
-    version: str | None
-    device: str | None
-    can_be_reference: bool
-
-
 def most_telling(findings: Iterable[Finding]) -> Finding:
     """The finding with the gravest verdict, and of mismatches the earliest."""
 
@@ -389,7 +343,9 @@ def most_telling(findings: Iterable[Finding]) -> Finding:
     return min(findings, key=rank)
 
 
-def listing(items: Iterable[str], most: int = 12) -> str:
+def listing(items: Iterable[str], most: int = 12, total: int | None = None) -> str:
+    """`total` is how many there are, where only the first were kept."""
     shown = list(items)
-    more = f" and {len(shown) - most:,} more" if len(shown) > most else ""
+    total = len(shown) if total is None else total
+    more = f" and {total - most:,} more" if total > most else ""
     return ", ".join(shown[:most]) + more

@@ -13,7 +13,7 @@ import polars as pl
 from impl_numpy import model as arithmetic
 from lockstep.commands.setting import backend_names
 from lockstep.fitting.engine import Engine, engine_for
-from lockstep.fitting.model import Model
+from lockstep.fitting.model import Model, logits_of
 from lockstep.fitting.results import OWN_COLUMNS, Fit, Predictions
 from lockstep.fitting.spool import Spool
 from lockstep.options import Options
@@ -72,7 +72,7 @@ def _predictions(
         if not len(dataset.labels):
             continue
         with np.errstate(all="ignore"):
-            logits = dataset.features @ model.parameters[:-1] + model.parameters[-1]
+            logits = logits_of(dataset.features, model.parameters)
         probabilities = _probabilities(model, dataset, logits, engine)
         if (overflows := np.isnan(probabilities)).any():
             raise InputError(f"Data row {n_rows + np.argmax(overflows) + 1} overflows the model.")

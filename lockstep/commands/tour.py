@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from lockstep.commands.setting import backend_names
 from lockstep.options import Options, listed
-from lockstep.results import Tour
+from lockstep.other_results import Tour
 from lockstep.running.targets import BACKENDS
 from lockstep.storage.files import PathLike, writing
 from lockstep.touring.facts import gather

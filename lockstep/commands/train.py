@@ -12,7 +12,7 @@ from lockstep.cases import case_under, problem_of, with_rate
 from lockstep.commands.setting import backend_names, path_of
 from lockstep.fitting import newton
 from lockstep.fitting.engine import Engine, engine_for
-from lockstep.fitting.model import Model
+from lockstep.fitting.model import Model, logits_of
 from lockstep.fitting.newton import Optimum, Surface
 from lockstep.fitting.parts import own_part
 from lockstep.fitting.results import LOGIT_BINS, Fit
@@ -197,7 +197,7 @@ def _scores(surface: Surface, parameters: Array) -> tuple[float, float, Array]:
 
     def of_block(rows: slice) -> Array:
         labels = surface.labels[rows]
-        logits = surface.features[rows] @ parameters[:-1] + parameters[-1]
+        logits = logits_of(surface.features[rows], parameters)
         losses, residuals = arithmetic.cross_entropy(logits, labels)
         probabilities = residuals + labels
         places = ((logits - LOGIT_BINS[0]) / width).clip(0, bins - 1).astype(int)

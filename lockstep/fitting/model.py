@@ -1,11 +1,13 @@
 """A fitted model, and its file. Any backend can predict from it."""
 
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
+from impl_numpy import model as arithmetic
 from lockstep.storage.files import PathLike, read_stored, write_stored
+from lockstep.tables.coded import Features
 from lockstep.tables.dataset import Column, Encoding
 from lockstep_spec import Array
 
@@ -40,6 +42,11 @@ class Model:
             if not np.isfinite(parameters).all():
                 raise ValueError("a coefficient is not a finite number")
             return cls(encoding, parameters)
+
+
+def logits_of(features: Features, parameters: Array) -> Array:
+    """NumPy's, for the weights and then the bias. It only multiplies the features."""
+    return arithmetic.logits(cast(Array, features), parameters[:-1], parameters[-1])
 
 
 def _encoding(

@@ -16,6 +16,7 @@ import numpy as np
 
 from impl_numpy import model
 from lockstep.fitting.blocks import total_of
+from lockstep.fitting.model import logits_of
 from lockstep.results import listing
 from lockstep.tables.coded import Coded, Features, moments_of, numbers_in
 from lockstep_spec import Array, InputError, shards
@@ -70,7 +71,7 @@ class Surface:
         logits = np.empty(len(self.labels))
 
         def fill(rows: slice) -> int:
-            logits[rows] = self.features[rows] @ parameters[:-1] + parameters[-1]
+            logits[rows] = logits_of(self.features[rows], parameters)
             return 0
 
         self.over_rows(fill)

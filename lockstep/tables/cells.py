@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import polars as pl
 
+from lockstep.results import listing
 from lockstep.tables.dataset import MAX_VALUES, require_size
 from lockstep.tables.layout import MISSING, is_missing, is_number_like
 from lockstep.tables.table import MAX_LEVELS, Chunk, Table, level_key, read_ahead
@@ -79,11 +80,10 @@ class CellReader:
         """On the rows that were read so far."""
         notes = [f"Passed over {self._empty:,} empty row(s)."] if self._empty else []
         if self.dropped:
-            more = self.dropped - len(self._first_dropped)
+            lines = listing(map(str, self._first_dropped), LINES_SHOWN, self.dropped)
             notes.append(
                 f"Dropped {self.dropped:,} row(s) with a missing value or stray text, on "
-                f"{self.table.line_word} {', '.join(map(str, self._first_dropped))}"
-                f"{f' and {more:,} more' * bool(more)}."
+                f"{self.table.line_word} {lines}."
             )
         return notes
 

@@ -36,10 +36,9 @@ def hidden_by_clipping(comparison: Comparison, base: Recording, finding: Finding
     is_shown = base.shows_loss and port.shows_loss and comparison.format.bits >= FLOAT32.bits
     if comparison.judges_loss or not is_shown or base.gradients is None or port.gradients is None:
         return None
-    in_both = np.isfinite([port.gradients[:steps], base.gradients[:steps]]).all(axis=0)
     with np.errstate(all="ignore"):
         factors = port.losses[:steps] / base.losses[:steps]
-        own, true = (_times_the_limit(run, in_both) for run in (port, base))
+        own, true = _times_the_limit(port, base, steps), _times_the_limit(base, port, steps)
         is_in_gradient = np.abs(own / true - factors) < SAME_FACTOR * np.abs(factors - 1)
     differs = np.abs(factors - 1) > LEAST_FACTOR
     is_clipped = (own > 1) | (true > 1) | _is_at_a_ceiling(port, steps)
@@ -62,11 +61,15 @@ def _is_at_a_ceiling(run: Recording, steps: int) -> Array:
     return is_longest & (is_longest.sum() > 1)
 
 
-def _times_the_limit(run: Recording, counted: Array) -> Array:
-    """At each step, from those columns of its gradient."""
+def _times_the_limit(run: Recording, other: Recording, steps: int) -> Array:
+    """At each step, from the gradients that both show. The tables are read a row at a time."""
     assert run.gradients is not None
-    steps = zip(run.gradients, counted, run.optimizers, strict=False)
-    return np.array([_before_clipping(given[own], groups) for given, own, groups in steps])
+    assert other.gradients is not None
+    rows = zip(run.gradients[:steps], other.gradients, run.optimizers, strict=False)
+    return np.array([
+        _before_clipping(own[np.isfinite(own) & np.isfinite(others)], groups)
+        for own, others, groups in rows
+    ])  # fmt: skip
 
 
 def _before_clipping(given: Array, groups: list[Settings]) -> np.floating:

@@ -14,7 +14,7 @@ from jax._src import core
 from jax._src.interpreters.batching import BatchTrace, BatchTracer
 
 from lockstep.recording.patching import Call, Depth
-from lockstep.recording.traces import Layer, Operation
+from lockstep.recording.traces import Layer
 from lockstep.recording.tracing import stack
 from lockstep.recording.tracing.tracer import Node, Tracer, is_traceable
 
@@ -68,7 +68,7 @@ def install_in_optax(tracer: Tracer) -> None:
         return original(*arguments, **named)
 
     def apply(original: Call, *arguments: Any, **named: Any) -> Any:
-        tracer.note_update(Operation(made[-1].kind, stack.users_line(), layer=made[-1]))
+        tracer.note_update(made[-1])
         return original(*arguments, **named)
 
     optax = sys.modules["optax"]

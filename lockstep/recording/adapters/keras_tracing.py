@@ -16,7 +16,6 @@ from tensorflow.python.framework import op_callbacks
 
 from lockstep.recording.callers import frames, module_of
 from lockstep.recording.patching import Call
-from lockstep.recording.traces import Operation
 from lockstep.recording.tracing import stack
 from lockstep.recording.tracing.tracer import Node, Tracer, is_traceable
 
@@ -49,8 +48,7 @@ def install(tracer: Tracer) -> None:
 
 def install_in_keras(tracer: Tracer) -> None:
     def apply(original: Call, optimizer: Any, /, *arguments: Any, **named: Any) -> Any:
-        layer = stack.described(optimizer)
-        tracer.note_update(Operation(layer.kind, stack.users_line(), layer=layer))
+        tracer.note_update(stack.described(optimizer))
         with tracer.busy.entered():
             return original(optimizer, *arguments, **named)
 

@@ -57,8 +57,7 @@ def install(tracer: Tracer) -> None:
             return original(*arguments, **named)
 
     def note_update(optimizer: Optimizer, *arguments: Any) -> None:
-        layer = stack.described(optimizer)
-        tracer.note_update(Operation(layer.kind, stack.users_line(), layer=layer))
+        tracer.note_update(stack.described(optimizer))
         tracing.accumulation.end()
 
     written = vars(torch.autograd.Function)["apply"]

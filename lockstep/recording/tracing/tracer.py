@@ -15,7 +15,7 @@ from lockstep.recording.fingerprints import Fingerprint, fingerprint
 from lockstep.recording.patching import Depth, Patches, when_imported
 from lockstep.recording.samples import Inquiry
 from lockstep.recording.tensors import dtype_of, to_array
-from lockstep.recording.traces import INPUT, Line, Operation, Trace, Value
+from lockstep.recording.traces import INPUT, Layer, Line, Operation, Trace, Value
 from lockstep.recording.tracing.arrays import Arrays
 from lockstep.recording.tracing.stack import users_line
 from lockstep.recording.values import squeezed
@@ -157,8 +157,8 @@ class Tracer(Patches):
                 total = self._gradients_so_far[node] = self._gradients_so_far.get(node, 0) + total
         node.gradient = fingerprint(total)
 
-    def note_update(self, operation: Operation) -> None:
-        self.update = operation
+    def note_update(self, optimizer: Layer) -> None:
+        self.update = Operation(optimizer.kind, users_line(), layer=optimizer)
         self._gradients_so_far.clear()  # they are as large as the model
 
     def note_loss(self, framework: str, tensor: Any) -> None:

@@ -57,6 +57,8 @@ class Search:
     def nearest(self, own: Identified, other: Rule, fields: list[str]) -> Identified:
         """With these fields of the other rule, if they replay this side as well as its own."""
         rule = replace(own.replay.rule, **{name: getattr(other, name) for name in fields})
+        if rule == own.replay.rule:
+            return own
         tried = replay(rule, self.evidence)
         is_as_good = self.fits(tried) & (self._costs(tried) <= self._costs(own.replay))
         return replace(own, replay=tried) if is_as_good[own.tensors].all() else own
