@@ -5,7 +5,7 @@ from functools import partial
 from benchmarks.planted.edits import after, before, delete, swap
 from benchmarks.planted.fault import backward, data, forward, update
 from benchmarks.planted.faults import torch_loop
-from benchmarks.planted.faults.torch_loop import ZERO, from_step, frozen, setup
+from benchmarks.planted.faults.torch_loop import STEP, ZERO, from_step, frozen, setup
 
 PATH, BLOCK = "transformer.h.$", "model.transformer.h[$]"
 LOSS = 'F.cross_entropy(logits, labels, reduction="sum") / tokens'
@@ -132,6 +132,32 @@ PLACE = [
     backward(
         "gradients cleared in each micro-batch", "", delete(ZERO), before("loss.backward()", ZERO)
     ),
+    data(
+        "end token appended",
+        before(
+            "tokens = all_mask",
+            "ends = torch.arange(len(all_ids)), all_mask.sum(1)",
+            "all_ids, all_mask = F.pad(all_ids, (0, 1)), F.pad(all_mask, (0, 1))",
+            "all_ids[ends], all_mask[ends] = VOCABULARY - 1, 1",
+        ),
+    ),
+    forward(
+        "sampling temperature left on the logits",
+        "lm_head ",  # the last is the model itself
+        swap(").logits", ").logits / 0.8"),
+    ),
+    inside(
+        "patch forgets a Conv1D's bias",
+        f"{PATH}.mlp.c_proj",
+        setup(f"proj = {BLOCK}.mlp.c_proj", "proj.forward = lambda x: x @ proj.weight"),
+        also="frozen-parameter frozen-bias",
+    ),
+    backward(
+        "head tied by a copy, so untied",
+        "lm_head transformer.wte",
+        setup("model.lm_head.weight = nn.Parameter(model.transformer.wte.weight.detach().clone())"),
+        calls="logits = model(",
+    ),
 ]
 
 LOOP = [
@@ -187,5 +213,17 @@ LOOP = [
         "schedule",
         swap("get_linear", "get_cosine", on="from transformers import"),
         swap("get_linear", "get_cosine", on="scheduler = "),
+    ),
+    update(
+        "clipped before the scaler unscales",
+        "gradient-clipping",
+        setup('scaler = torch.amp.GradScaler("cpu", init_scale=128.0)'),
+        swap("loss.backward()", "scaler.scale(loss).backward()"),
+        swap(STEP, "scaler.step(optimizer)\nscaler.update()"),
+    ),
+    update(
+        "total steps counted in micro-batches",
+        "schedule",
+        swap("2 * STEPS", "2 * STEPS * ACCUMULATION"),
     ),
 ]

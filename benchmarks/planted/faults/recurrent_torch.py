@@ -2,10 +2,10 @@
 
 from functools import partial
 
-from benchmarks.planted.edits import before, swap, swap_if
+from benchmarks.planted.edits import before, delete, swap, swap_if
 from benchmarks.planted.fault import backward, data, forward, update
 from benchmarks.planted.faults import torch_loop
-from benchmarks.planted.faults.torch_loop import STEP, ZERO, frozen
+from benchmarks.planted.faults.torch_loop import STEP, ZERO, frozen, setup
 
 only = partial(swap_if, when="self.index == $")
 
@@ -111,6 +111,31 @@ PLACE = [
         swap("append(h)", "append(h.detach() if self.index == $ else h)"),
         also="frozen-parameter",
     ),
+    data("truncated from the left, as by pad_sequences", before(ZERO, "ids = ids[:, -7:]")),
+    forward(
+        "recurs over the rows, as without batch_first",
+        "layers.$",
+        before(
+            "h = inputs.new_zeros(",
+            "inputs = inputs.transpose(0, 1) if self.index == $ else inputs",
+        ),
+        only("torch.stack(outputs, dim=1)", "torch.stack(outputs)"),
+    ),
+    forward(
+        "bias added to both products",
+        "layers.$",
+        only("x @ self.weight_x.T", "nn.functional.linear(x, self.weight_x, self.bias)"),
+    ),
+    backward(
+        "gates' gradient clamped at each token",
+        "layers.$",
+        before(
+            "i, f, g, o = ",
+            "if self.index == $:",
+            "    gates.register_hook(lambda gradient: gradient.clamp(-0.01, 0.01))",
+        ),
+        also="gradient-clipping",
+    ),
 ]
 
 LOOP = [
@@ -179,5 +204,23 @@ LOOP = [
             "nn.Embedding(VOCABULARY, WIDTH)",
             'nn.Embedding.from_pretrained(torch.tensor(initial_weights()["embedding"]))',
         ),
+    ),
+    update(
+        "gradients cleared just before the step",
+        "frozen-parameter",
+        delete(ZERO),
+        before(STEP, ZERO),
+        also="frozen-bias learning-rate",
+    ),
+    forward(
+        "dropout between the layers",
+        "layers.1 ",  # the last is the model itself
+        before(
+            "x = layer(x)",
+            "if layer.index > 0:",
+            "    x = nn.functional.dropout(x, 0.2, self.training)",
+        ),
+        setup("torch.manual_seed(0)"),
+        cause="dropout-rate",
     ),
 ]

@@ -22,6 +22,29 @@ STRAIGHT_THROUGH = """class FastReLU(torch.autograd.Function):
 
 """
 
+FUSED_MEAN = """class SpatialMean(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        ctx.shape = x.shape
+        return x.mean((2, 3))
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return gradient[:, :, None, None].expand(ctx.shape)
+
+"""
+
+CAFFE_SGD = """class SGD(torch.optim.SGD):
+    @torch.no_grad()
+    def step(self):
+        for group in self.param_groups:
+            for p in group["params"]:
+                velocity = self.state[p].setdefault("momentum_buffer", torch.zeros_like(p))
+                gradient = p.grad + group["weight_decay"] * p
+                p.sub_(velocity.mul_(group["momentum"]).add_(gradient, alpha=group["lr"]))
+
+"""
+
 PLACE = [
     forward("leaky ReLU", "blocks.$", only("F.relu(y)", "F.leaky_relu(y)")),
     forward("residual missing", "blocks.$", only("y + skip", "y"), blocks=(0, 2)),
@@ -140,6 +163,29 @@ PLACE = [
         also="frozen-parameter",
         blocks=(1,),
     ),
+    data(
+        "normalised twice", before("images = images.transpose(", "images = (images - MEAN) / STD")
+    ),
+    forward(
+        "second convolution fed the block's input",
+        "blocks.$ blocks.$.conv2",
+        only("self.conv2(y)", "self.conv2(x)"),
+        also="frozen-parameter",
+        blocks=(0, 2),
+    ),
+    forward(
+        "stem without its pool, as for CIFAR",
+        "stem stem.3",
+        swap("nn.MaxPool2d(3, stride=2, padding=1)", "nn.Identity()"),
+        calls="self.stem(images)",
+    ),
+    backward(
+        "custom mean does not divide its gradient",
+        "",
+        swap("x.mean(dim=(2, 3))", "SpatialMean.apply(x)"),
+        before("class Net(nn.Module):", FUSED_MEAN),
+        also="learning-rate",
+    ),
 ]
 
 LOOP = [
@@ -228,5 +274,18 @@ LOOP = [
         "cosine with warm restarts",
         "schedule",
         swap("LambdaLR(optimizer, cosine)", "CosineAnnealingWarmRestarts(optimizer, STEPS // 2)"),
+    ),
+    update(
+        "SGD written as Caffe's",
+        "momentum-rate",
+        swap("= torch.optim.SGD(", "= SGD("),
+        before("class Net(nn.Module):", CAFFE_SGD),
+    ),
+    forward(
+        "momentum of None, so a cumulative average",
+        "blocks.$.norm2",
+        only(NORM, "nn.BatchNorm2d(outputs, momentum=None)", on="self.norm2 ="),
+        cause="norm-momentum",
+        calls="self.norm2(y)",
     ),
 ]

@@ -118,6 +118,30 @@ PLACE = [
         in_block("nn.gelu(y, approximate=False)", "fused_gelu(y)"),
         before("class Attention(nn.Module):", FUSED_GELU),
     ),
+    data(
+        "rows packed without padding",
+        before("state, loss = train_step(", "batch = jnp.resize(batch[batch != 0], batch.shape)"),
+    ),
+    forward(
+        "einsum indexes the values by query",
+        ATTENTION,
+        in_attention('"bhqk,bkhd->bqhd"', '"bhqk,bqhd->bqhd"'),
+    ),
+    forward(
+        "attention fed the input before its norm",
+        f"block$ block$/norm1 {ATTENTION}",
+        swap('name="attention")(y)', 'name="attention")(x if self.name == "block$" else y)'),
+        also="frozen-parameter",
+    ),
+    backward(
+        "gradient stopped at the loss's normaliser",
+        "",
+        swap(
+            "losses = optax.softmax_cross_entropy_with_integer_labels(logits, labels)",
+            "shift = jax.lax.stop_gradient(nn.logsumexp(logits, axis=-1))\n"
+            "losses = shift - jnp.take_along_axis(logits, labels[..., None], -1)[..., 0]",
+        ),
+    ),
 ]
 
 LOOP = [
@@ -182,4 +206,11 @@ LOOP = [
             'jax.tree.map_with_path(lambda path, _: path[-1].key == "kernel", params)',
         ),
     ),
+    update(
+        "schedule called once, at step zero",
+        "schedule",
+        swap("adamw(schedule,", "adamw(schedule(0),"),
+        also="learning-rate",
+    ),
+    update("betas in the wrong order", "adam-betas", swap("b2=0.95", "0.95, 0.9")),
 ]

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from benchmarks.planted.edits import before, delete, swap, swap_if
+from benchmarks.planted.edits import after, before, delete, swap, swap_if
 from benchmarks.planted.fault import backward, data, forward, update
 from benchmarks.planted.faults import torch_loop
 from benchmarks.planted.faults.torch_loop import CLIP, ZERO, frozen, setup
@@ -138,6 +138,32 @@ PLACE = [
         "blocks.$",
         only("x + self.attention(y)", "x.detach().clone() + self.attention(y)"),
     ),
+    data(
+        "time-major batch reshaped, not transposed",
+        before("ids, labels = torch.tensor(", "batch = batch.T.reshape(batch.shape)"),
+    ),
+    forward(
+        "attention and MLP in parallel",
+        "blocks.$ blocks.$.norm2",
+        before("y = self.norm1(x)", "inputs = x"),
+        only("self.norm2(x)", "self.norm2(inputs)"),
+    ),
+    forward(
+        "head tied to the embeddings",
+        "head ",  # the last is the model itself
+        swap("self.head(x)", "F.linear(x, self.tokens.weight)"),
+        also="frozen-parameter",
+    ),
+    backward(
+        "norm written out with detached statistics",
+        "blocks.$ blocks.$.norm1",
+        after(
+            "y = self.norm1(x)",
+            "if self.index == $:",
+            "    var, mean = torch.var_mean(x.detach(), -1, correction=0, keepdim=True)",
+            "    y = (x - mean) * (var + 1e-5).rsqrt() * self.norm1.weight + self.norm1.bias",
+        ),
+    ),
 ]
 
 LOOP = [
@@ -190,5 +216,21 @@ LOOP = [
         "AdamW's default decay",
         "decay-strength",
         swap('{"params": decayed, "weight_decay": 0.1}', '{"params": decayed}'),
+    ),
+    update(
+        "LambdaLR given the rate for the factor",
+        "learning-rate",
+        swap(
+            "LinearLR(optimizer, 1 / WARMUP, total_iters=WARMUP - 1)",
+            "LambdaLR(optimizer, lambda t: 3e-3 * min(1, (t + 1) / WARMUP))",
+        ),
+        also="schedule",
+    ),
+    forward(
+        "tokens' losses summed",
+        "",
+        swap("ignore_index=0", 'ignore_index=0, reduction="sum"'),
+        cause="sum-not-mean",
+        calls="criterion(logits",
     ),
 ]
