@@ -40,6 +40,8 @@ class Operation:
     """That layer, if the operation is in a library's code for it."""
     entered_at: Line | None = None
     """The user's line that called the outermost layer."""
+    callers: tuple[Line, ...] = ()
+    """All of the user's lines that were running, the outermost first."""
     bends_gradient: bool = False
     """Whether it stops the gradient, or has a backward pass of its own."""
 
@@ -65,6 +67,8 @@ class Value:
     elements: Array | None
     """Those of a short row or column."""
     dtype: str = ""
+    overwritten: list[tuple[Line, Fingerprint]] = field(default_factory=list)
+    """Where another tensor took its variable or its memory, and which."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,7 +78,7 @@ class Trace:
     """All that the losses depend on, in the order in which they were made."""
     losses: list[int]
     asides: list[Value] = field(default_factory=list)
-    """Vectors that no loss depends on, such as running statistics."""
+    """What no loss depends on: activations, and vectors such as running statistics."""
     arrays: list[Value] = field(default_factory=list)
     """NumPy's, from this step and from before the first. What they were made of is not known."""
     update: Operation | None = None

@@ -60,6 +60,33 @@ def parameter_with(side: Side, gradient_length: float, tolerance: float) -> int 
     return None
 
 
+def in_the_ties(port: Side, own: int, true: int, tolerance: float) -> Parting | None:
+    """One side uses this parameter in two layers, where the other has two with equal values."""
+    reference = port.other
+    in_port = _parameters_among(port, reference.twins_of(true, tolerance))
+    in_reference = _parameters_among(reference, port.twins_of(own, tolerance))
+    if sorted(map(len, (in_port, in_reference))) != [1, 2] or not port.alone[own].is_telling:
+        return None
+    users, true_users = _layers_using(port, in_port), _layers_using(reference, in_reference)
+    if min(len(users), len(true_users)) < 2:
+        return None
+    places, first = (users[-1], true_users[-1]), (port.values[users[0]].operation,)
+    if len(in_port) == 1:
+        return Parting("backward pass", "tied", *places, others=first)
+    made_at = port.values[in_port[1]].operation.line
+    return Parting("backward pass", "untied", *places, line=made_at, others=first)
+
+
+def _parameters_among(side: Side, places: set[int]) -> list[int]:
+    return sorted(at for at in places if side.values[at].is_learned and not side.is_activation(at))
+
+
+def _layers_using(side: Side, parameters: list[int]) -> list[int]:
+    """One operation of each."""
+    users = sorted(user for place in parameters for user in side.users[place])
+    return list({side.values[user].operation.module: user for user in users}.values())
+
+
 def passed_back_by(side: Side, place: int, agreeing: set[int]) -> int:
     """The likeliest of the operations that lie between a value and the gradients that agree."""
     between, waiting = set(), list(side.users[place])
@@ -67,6 +94,11 @@ def passed_back_by(side: Side, place: int, agreeing: set[int]) -> int:
         if (user := waiting.pop()) not in between:
             between.add(user)
             waiting += [] if user in agreeing else side.users[user]
+
+    without = (own for own in between if not side.values[own].gradient)
+    stops = [own for own in without if side.values[own].operation.bends_gradient]
+    if stops and not side.values[place].gradient:
+        return max(stops)
 
     def rank(user: int) -> tuple[bool, bool, int]:
         operation = side.values[user].operation

@@ -4,9 +4,11 @@ from dataclasses import replace
 
 from lockstep.checking.locating.data import has_own_padding, in_the_inputs, is_batch
 from lockstep.checking.locating.front import Front, shared_inputs
+from lockstep.checking.locating.idle import idle_before
 from lockstep.checking.locating.operations import in_the_operation
-from lockstep.checking.locating.order import in_the_order
+from lockstep.checking.locating.order import in_the_loop, in_the_order
 from lockstep.checking.locating.parting import Parting
+from lockstep.checking.locating.wiring import in_the_wiring
 
 MOST_SOURCES = 32  # on each side, to be tried in pairs
 
@@ -19,13 +21,22 @@ def find_forward(port: Front, reference: Front, rows: int) -> Parting | None:
     found = in_the_order(port, own, reference, true) or in_the_inputs(port, own, reference, true)
     if found is None:
         is_unknown = has_own_padding(port.side, own, true)  # no tensor has a twin then
-        return None if is_unknown else in_the_operation(port, own, reference, true)
+        return None if is_unknown else _at_equal_data(port, own, reference, true)
     places = zip((port.side, reference.side), (found.port, found.reference), strict=True)
     if all(place is None or is_batch(side, place, rows) for side, place in places):
         return replace(found, fault_in="data")
     if found.inputs and port.side.gap(found.inputs[0]) <= port.tolerance:
         return Parting("forward pass", "operation", own, true)  # it is given right data by mistake
     return found
+
+
+def _at_equal_data(port: Front, own: int, reference: Front, true: int) -> Parting:
+    if (idle := idle_before(port, own, true)) is not None:
+        return in_the_wiring(port, idle, true) or Parting("forward pass", "operation", idle, true)
+    if (idle := idle_before(reference, true, own)) is not None:
+        return in_the_wiring(port, own, idle) or Parting("forward pass", "operation", own, idle)
+    found = in_the_wiring(port, own, true) or in_the_loop(port, own, true)
+    return found or in_the_operation(port, own, reference, true)
 
 
 def _matching_sources(port: Front, reference: Front) -> tuple[int, int]:

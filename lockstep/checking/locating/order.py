@@ -38,6 +38,29 @@ def in_the_order(port: Front, own: int, reference: Front, true: int) -> Parting 
     return _in_the_batch(port, own, _of_one_row)
 
 
+def in_the_loop(port: Front, own: int, true: int) -> Parting | None:
+    """Both sides' layers loop over a tensor's pieces, but in another number of turns."""
+    side, other = port.side, port.side.other
+    module = other.values[true].operation.module
+    in_layer = (at for at, value in enumerate(other.values) if value.operation.module == module)
+    turns = {_turns(other, at) for at in in_layer}
+    piece = _looped_over(side, own) if max(turns) > 1 and _turns(side, own) not in turns else None
+    if piece is None or side.gap(piece) > port.tolerance:
+        return None
+    return Parting("forward pass", "loop", _packing(side, piece), true)
+
+
+def _turns(side: Side, place: int) -> int:
+    return len(side.sites[side.values[place].site]) // len(side.trace.losses)
+
+
+def _looped_over(side: Side, place: int) -> int | None:
+    """The latest piece that this value is made of, if there is one for each turn of its loop."""
+    earlier = sorted(side.with_ancestors([place]), reverse=True) if _turns(side, place) > 1 else []
+    in_loop = (at for at in earlier if _turns(side, at) == _turns(side, place))
+    return next((at for at in in_loop if side.cut_from(at) is not None), None)
+
+
 def _in_the_batch(
     front: Front, source: int, compared: Callable[[Fingerprint], Fingerprint]
 ) -> Parting | None:

@@ -3,11 +3,13 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from lockstep.recording.traces import Line, Operation
 from lockstep.results import FaultIn
 
 How = Literal[
-    "operation", "order", "input", "port lacks", "port skips", "reference lacks", "gradient"
-]
+    "operation", "order", "loop", "input", "port lacks", "port skips", "reference lacks",
+    "wiring", "piece", "overwritten", "unused", "gradient", "untied", "tied",
+]  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -20,3 +22,7 @@ class Parting:
     its next value."""
     inputs: tuple[int, int] | None = None
     """Where data differs: the port's and the reference's, as their models take them."""
+    line: Line | None = None
+    """The port's line to change, where that is not its operation's."""
+    others: tuple[Operation, ...] = ()
+    """The further operations that the message names."""

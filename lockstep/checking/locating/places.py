@@ -3,6 +3,7 @@
 import linecache
 import os
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,13 @@ WORDS: dict[How, str] = {
     "port skips": "The sides agree up to the input of {}, but the reference has an operation "
     "before it that the port lacks.",
     "reference lacks": "The sides agree up to the input of {}, which the reference does not have.",
+    "loop": "The sides agree up to {}. The port then loops over another axis than the reference.",
+    "wiring": "The port gives {} the output of {}, where the reference gives it that of {}.",
+    "piece": "The port gives {} another of the results of {} than the reference does.",
+    "overwritten": "The port overwrites what the reference gives {}, with a result of {}.",
+    "unused": "The port computes {2} and does not keep it, so {0} is given the output of {1}.",
+    "untied": "The reference has one parameter for {} and {}, where the port has two.",
+    "tied": "The port has one parameter for {} and {}, where the reference has two.",
     "gradient": "The forward passes agree. Going back, the gradients agree as far as {}, and "
     "differ behind it.",
 }
@@ -46,11 +54,13 @@ def location_of(parting: Parting, front: Front) -> Location:
     true = _operation(port.other, parting.reference, parting)
     shown = own or true
     assert shown
-    compares = parting.how in ("operation", "order")
+    compares = parting.how in ("operation", "order", "loop")
+    if own and parting.line:
+        own = replace(own, line=parting.line, layer=None)
     return Location(
         place_of(own, true if compares else None, _blames_layer(own, true, compares)),
         place_of(true, own if compares else None, _blames_layer(true, own, compares)),
-        _words(parting, shown).format(_title(shown)),
+        _words(parting, shown).format(*map(_title, (shown, *parting.others))),
         list(_layers_in_order(front, parting.port)),
     )
 

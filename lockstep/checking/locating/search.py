@@ -3,7 +3,12 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from lockstep.checking.locating.backward import find_backward, parameter_with, passed_back_by
+from lockstep.checking.locating.backward import (
+    find_backward,
+    in_the_ties,
+    parameter_with,
+    passed_back_by,
+)
 from lockstep.checking.locating.forward import find_forward
 from lockstep.checking.locating.front import Front
 from lockstep.checking.locating.parting import Parting
@@ -71,6 +76,8 @@ class Search:
                 )
         if own is None:
             return None
+        if true is not None and (ties := in_the_ties(port, own, true, self.tolerance)):
+            return ties
         user = passed_back_by(port, own, set())
         true_user = None if true is None else passed_back_by(reference, true, set())
         if true_user is not None and not port.values[own].fingerprint.nonzero:

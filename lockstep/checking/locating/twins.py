@@ -4,11 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 
 import numpy as np
 
 from lockstep.recording.fingerprints import Fingerprint, distance, distances, joined
-from lockstep.recording.traces import Trace
+from lockstep.recording.traces import Trace, Value
 
 REARRANGED = 1e-13  # what adding the same numbers in another order changes
 
@@ -62,6 +63,12 @@ class Side:
     def twins_of(self, place: int, tolerance: float) -> set[int]:
         twins = (twin for whole in self.wholes(place) for twin in self.twins(whole, tolerance))
         return {member for twin in twins for member in twin.members}
+
+    def aside_like(self, wholes: list[Whole], tolerance: float) -> Value | None:
+        """A twin of one of the other side's, among the values that no loss depends on."""
+        telling = [whole.fingerprint for whole in wholes if whole.is_telling]
+        pairs = product(telling, self._asides)
+        return next((own for one, (own, other) in pairs if distance(one, other) <= tolerance), None)
 
     def has_telling_twin(self, place: int, tolerance: float) -> bool:
         return any(own.is_telling and self.twins(own, tolerance) for own in self.wholes(place))
@@ -152,6 +159,15 @@ class Side:
     @cached_property
     def sums_by_size(self) -> dict[int, np.ndarray]:
         return {k: np.array([w.fingerprint.sums for w in own]) for k, own in self.by_size.items()}
+
+    @cached_property
+    def _asides(self) -> list[tuple[Value, Fingerprint]]:
+        """The first of each site, alone and then with the others."""
+        sites = defaultdict(list)
+        for value in self.trace.asides:
+            sites[value.site].append(value)
+        alone = [(own[0], own[0].fingerprint) for own in sites.values()]
+        return alone + [(own[0], joined([v.fingerprint for v in own])) for own in sites.values()]
 
     def _distances(self, whole: Whole) -> np.ndarray:
         if whole not in self._nearness:

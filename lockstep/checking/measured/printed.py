@@ -20,6 +20,9 @@ NUMBER = re.compile(r"-?\d+(?:\.\d+)?(?:e[-+]?\d+)?")
 LEAST_STEPS = 4  # to fit a number to
 ROUNDING = 1e-6  # of a loss, as a share, where a script adds in float32
 CLEARLY = 10  # times the rounding: how far a printed number must lie from the loss
+SAME_LOSS = 1e-4
+OWN_LOSS = "each step's loss"
+UNKNOWN = "other numbers than the losses that it trains on"
 
 Slot = tuple[str, int]
 """A line without its numbers, and which of them is meant."""
@@ -27,8 +30,13 @@ Slot = tuple[str, int]
 
 def other_printed_loss(port: Recording, reference: Recording) -> Diagnosis | None:
     own, true = _printed(port), _printed(reference)
+    steps = min(len(port), len(reference))
+    agree = np.allclose(port.losses[:steps], reference.losses[:steps], SAME_LOSS, 0)
     for slot in sorted(own.keys() & true.keys()):
         in_port, in_reference = _what_is(own[slot], port), _what_is(true[slot], reference)
+        is_comparable = agree and in_reference == OWN_LOSS and len(own[slot]) == len(true[slot])
+        if UNKNOWN in (in_port, in_reference) and not is_comparable:
+            continue
         if in_port and in_reference and in_port != in_reference:
             said = (f"prints {what}" for what in (in_reference, in_port))
             found = against_reference("loss-logging", both_sides(*said))
@@ -46,7 +54,7 @@ def _printed(run: Recording) -> dict[Slot, list[Decimal]]:
 
 
 def _what_is(numbers: list[Decimal], run: Recording) -> str | None:
-    """None unless these are the run's losses, one for each step, or a plain function of them."""
+    """What these are of the run's losses. None if they are too few or too coarse to tell."""
     steps = min(len(numbers), len(run))
     if steps < LEAST_STEPS or not run.shows_loss:
         return None
@@ -57,12 +65,12 @@ def _what_is(numbers: list[Decimal], run: Recording) -> str | None:
         return None
     with np.errstate(all="ignore"):
         fits = (what for what, own in _series(shown, losses) if all(abs(shown - own) <= rounding))
-        return next(fits, None)
+        return next(fits, UNKNOWN)
 
 
 def _series(shown: Array, losses: Array) -> Iterator[tuple[str, Array]]:
     """What a script may make of its losses, with the one free number fitted."""
-    yield "each step's loss", losses
+    yield OWN_LOSS, losses
     yield "the mean of its losses so far", losses.cumsum() / np.arange(1, len(losses) + 1)
     yield "the sum of its losses so far", losses.cumsum()
     factor = shown @ losses / (losses @ losses)

@@ -16,7 +16,8 @@ from jax._src.interpreters.batching import BatchTrace, BatchTracer
 from lockstep.recording.patching import Call, Depth
 from lockstep.recording.traces import Layer
 from lockstep.recording.tracing import stack
-from lockstep.recording.tracing.tracer import Node, Tracer, is_traceable
+from lockstep.recording.tracing.nodes import Node
+from lockstep.recording.tracing.tracer import Tracer, is_traceable
 
 BEND_THE_GRADIENT = "stop_gradient", "custom_vjp", "custom_jvp"
 CUSTOM = "custom_"  # in the name of a call that has a derivative of its own

@@ -17,7 +17,8 @@ from tensorflow.python.framework import op_callbacks
 from lockstep.recording.callers import frames, module_of
 from lockstep.recording.patching import Call
 from lockstep.recording.tracing import stack
-from lockstep.recording.tracing.tracer import Node, Tracer, is_traceable
+from lockstep.recording.tracing.nodes import Node
+from lockstep.recording.tracing.tracer import Tracer, is_traceable
 
 TAKE_ONLY_A_SHAPE = {"Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike"}
 READ_A_VARIABLE = {"ReadVariableOp", "ResourceGather", "ResourceGatherNd"}

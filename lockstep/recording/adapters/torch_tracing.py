@@ -22,7 +22,8 @@ from lockstep.recording.adapters.torch_models import module_paths
 from lockstep.recording.patching import Call
 from lockstep.recording.traces import Operation
 from lockstep.recording.tracing import stack
-from lockstep.recording.tracing.tracer import Node, Tracer, is_traceable
+from lockstep.recording.tracing.nodes import Node
+from lockstep.recording.tracing.tracer import Tracer, is_traceable
 
 Tensor = torch.Tensor
 TAKES_ONLY_A_SHAPE = re.compile(r"new_.*|.*_like")
@@ -60,11 +61,24 @@ def install(tracer: Tracer) -> None:
         tracer.note_update(stack.described(optimizer))
         tracing.accumulation.end()
 
+    def register(original: Call, layer: nn.Module, name: str, param: Tensor | None) -> None:
+        original(layer, name, param)
+        if param is not None:
+            stack.note_making(param)
+
+    def pass_on(original: Call, layer: nn.Identity, input: Any) -> Any:
+        """It may stand where the other side has a layer."""
+        if not (tracer.is_due and torch.is_tensor(input)):
+            return input
+        return tracing.traced("Identity", lambda: input.view_as(input), [input], {}, False)
+
     written = vars(torch.autograd.Function)["apply"]
     torch.autograd.Function.apply = classmethod(apply)
     tracer.callback(setattr, torch.autograd.Function, "apply", written)
     tracer.wrap(nn.Module, "__init__", stack.making)
     tracer.wrap(nn.Module, "__setattr__", stack.changing)
+    tracer.wrap(nn.Module, "register_parameter", register)
+    tracer.wrap(nn.Identity, "forward", pass_on)
     tracer.wrap(Optimizer, "__init__", stack.making)
     tracer.wrap(torch.autograd, "backward", go_back)
     tracer.wrap(torch.autograd, "grad", go_back)
@@ -158,7 +172,7 @@ class Tracing(TorchFunctionMode):
     def _node_of(self, tensor: Tensor, operation: Operation) -> Node:
         tracer, node = self._tracer, self._tracer.known(tensor)
         if _is_parameter(tensor) and not (node and node.is_parameter):
-            node = tracer.parameter(tensor, lambda: tensor)
+            node = tracer.parameter(tensor, lambda: tensor, stack.made_at(tensor))
             self.accumulation.parameters.append(tensor)
         node = node or tracer.from_outside(tensor, tensor, operation, tensor.requires_grad)
         if tensor.requires_grad and torch.is_grad_enabled() and node not in self._hooks:

@@ -67,10 +67,14 @@ def called_function() -> str | None:
     return next((name for name in reversed(list(names)) if not PASSES_ON.match(name)), None)
 
 
-def described(layer: object, is_called_directly: bool = True) -> Layer:
+def made_at(layer: object) -> Line | None:
     file, _, number = vars(layer).get(MADE_AT, "").rpartition(":")
-    made_at = Line(file, int(number)) if file else None
-    return Layer(type(layer).__name__, plain_settings(vars(layer)), made_at, is_called_directly)
+    return Line(file, int(number)) if file else None
+
+
+def described(layer: object, is_called_directly: bool = True) -> Layer:
+    settings = plain_settings(vars(layer))
+    return Layer(type(layer).__name__, settings, made_at(layer), is_called_directly)
 
 
 def operation_here(
@@ -103,7 +107,8 @@ def operation_here(
     site = hash((name, module, *((frame.f_code.co_name, frame.f_lasti) for frame in stack)))
     outside = takewhile(lambda pair: pair[1] is None, reversed(pairs))
     entered_at = [line, *(_line_of(frame) for frame, _ in outside if is_users(frame))][-1]
-    return Operation(name, line, module, settings, layer, entered_at), site
+    lines = tuple(map(_line_of, filter(is_users, reversed(stack))))
+    return Operation(name, line, module, settings, layer, entered_at, lines), site
 
 
 def _layers_at_work(stack: list[FrameType], layers: Layers, *methods: str) -> list[Any]:

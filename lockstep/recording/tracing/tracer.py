@@ -5,20 +5,19 @@ import warnings
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, field
 from functools import partial
 from importlib import import_module
 from itertools import count
 from typing import Any
 
-from lockstep.recording.fingerprints import Fingerprint, fingerprint
+from lockstep.recording.fingerprints import fingerprint
 from lockstep.recording.patching import Depth, Patches, when_imported
 from lockstep.recording.samples import Inquiry
-from lockstep.recording.tensors import dtype_of, to_array
-from lockstep.recording.traces import INPUT, Layer, Line, Operation, Trace, Value
-from lockstep.recording.tracing.arrays import Arrays
+from lockstep.recording.tensors import to_array
+from lockstep.recording.traces import INPUT, Layer, Line, Operation, Trace
+from lockstep.recording.tracing.nodes import Node, with_ancestors
 from lockstep.recording.tracing.stack import users_line
-from lockstep.recording.values import squeezed
+from lockstep.recording.tracing.variables import Variables
 from lockstep_spec import Array
 
 ADAPTERS = {
@@ -32,35 +31,6 @@ ADAPTERS = {
 }
 """Each adapter's functions, with the modules that they need."""
 MOST_VALUES = 200_000  # in one step: about 20 times those of a large transformer
-MOST_ELEMENTS = 4096  # in a row or column that is kept whole
-
-
-@dataclass(eq=False)
-class Node:
-    """A value, while its step is still running."""
-
-    number: int
-    operation: Operation
-    site: int
-    inputs: list["Node"] = field(default_factory=list)
-    is_learned: bool = False
-    is_from_outside: bool = False
-    fingerprint: Fingerprint | None = None
-    elements: Array | None = None
-    dtype: str = ""
-    gradient: Fingerprint | None = None
-    read_later: Callable[[], Any] | None = None
-    """A parameter is read at the loss, since its start may be written after its first use."""
-
-    @property
-    def is_parameter(self) -> bool:
-        return self.is_from_outside and self.operation.name != INPUT
-
-    def read(self, tensor: Any) -> None:
-        values = to_array(tensor)
-        self.fingerprint, self.dtype = fingerprint(values), dtype_of(tensor)
-        if len(squeezed(values.shape)) == 1 and values.size <= MOST_ELEMENTS:
-            self.elements = values.astype(float).reshape(-1)
 
 
 class Tracer(Patches):
@@ -77,7 +47,7 @@ class Tracer(Patches):
         self._was_compiled = False
         self._compiled_call: Line | None = None
         self._nodes: dict[int, tuple[weakref.ref[Any], Node]] = {}
-        self._arrays = Arrays(self._step, current_step)
+        self._variables = Variables(self._step, current_step, self.known)
         self._numbers = count()
         self._gradients_so_far: dict[Node, Array] = {}
         self._losses: list[Node] = []
@@ -89,7 +59,7 @@ class Tracer(Patches):
         with self:
             for adapter, modules in ADAPTERS.items() if self._step else ():
                 self.callback(when_imported(modules, partial(self._install, *adapter)))
-            self.enter_context(self._arrays.watching() if self._step else nullcontext())
+            self.enter_context(self._variables.watching() if self._step else nullcontext())
             yield
 
     @property
@@ -131,8 +101,8 @@ class Tracer(Patches):
         node.read(values)
         return node
 
-    def parameter(self, tensor: Any, read: Callable[[], Any]) -> Node:
-        node = self._new(Operation("parameter", None), next(self._numbers), tensor)
+    def parameter(self, tensor: Any, read: Callable[[], Any], made_at: Line | None = None) -> Node:
+        node = self._new(Operation("parameter", made_at), next(self._numbers), tensor)
         node.is_from_outside, node.is_learned, node.read_later = True, True, read
         return node
 
@@ -140,10 +110,13 @@ class Tracer(Patches):
         self, tensor: Any, values: Any, operation: Operation, site: int, inputs: Sequence[Node]
     ) -> Node:
         """The pieces that one call splits a tensor into share a site."""
+        changed_in_place = self.known(tensor)
         node = self._new(operation, hash((site, len(values.shape))), tensor)
         node.inputs, node.is_learned = list(inputs), any(own.is_learned for own in inputs)
         node.read(values)
-        if node.elements is not None:
+        if changed_in_place:
+            changed_in_place.note_overwritten(node, operation.line)
+        if node.is_learned or node.elements is not None:
             self._asides.append(node)
         return node
 
@@ -171,7 +144,7 @@ class Tracer(Patches):
             self._framework = framework
             self._losses.append(loss)
             with self.busy.entered():
-                for node in _with_ancestors([loss]):
+                for node in with_ancestors([loss]):
                     if node.read_later:
                         node.read(node.read_later())
                         node.read_later = None
@@ -179,22 +152,14 @@ class Tracer(Patches):
     def finish(self) -> Trace | None:
         if self._is_full or not self._step:
             return None
-        nodes = _with_ancestors(self._losses)
+        nodes = with_ancestors(self._losses)
         places = {node: place for place, node in enumerate(nodes)}
-
-        def value_of(node: Node) -> Value:
-            assert node.fingerprint
-            inputs = [places[own] for own in node.inputs] if node in places else []
-            about = node.site, node.is_learned, node.is_from_outside
-            seen = node.fingerprint, node.gradient, node.elements
-            return Value(node.operation, inputs, *about, *seen, dtype=node.dtype)
-
         return Trace(
             self._framework,
-            list(map(value_of, nodes)),
+            [node.value([places[own] for own in node.inputs]) for node in nodes],
             [places[loss] for loss in self._losses],
-            [value_of(node) for node in self._asides if node not in places],
-            self._arrays.values,
+            [node.value([]) for node in self._asides if node not in places],
+            self._variables.arrays,
             self.update,
             self._was_compiled,
             self.between_passes,
@@ -215,12 +180,3 @@ class Tracer(Patches):
 
 def is_traceable(shape: Iterable[int], dtype: str) -> bool:
     return math.prod(shape) > 0 and any(kind in dtype for kind in ("float", "int", "bool"))
-
-
-def _with_ancestors(nodes: Iterable[Node]) -> list[Node]:
-    found, waiting = set(), list(nodes)
-    while waiting:
-        if (node := waiting.pop()) not in found:
-            found.add(node)
-            waiting += node.inputs
-    return sorted(found, key=lambda node: node.number)
