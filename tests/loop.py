@@ -34,6 +34,7 @@ def in_torch(
     decays=(0.1, 0.0),
     clip=0.5,
     clips_until=STEPS,
+    clips_apart=False,
     clears=True,
     reset_at=None,
     eval_from=None,
@@ -92,7 +93,8 @@ def in_torch(
             total += loss.item()
         if clip:
             names = [name for name in SHAPES if name != frozen and step < clips_until]
-            torch.nn.utils.clip_grad_norm_([p[name] for name in names], clip)
+            for group in (names[:2], names[2:]) if clips_apart else [names]:
+                torch.nn.utils.clip_grad_norm_([p[name] for name in group], clip)
         optimizer.step()
         if clears:
             optimizer.zero_grad()

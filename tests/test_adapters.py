@@ -142,7 +142,7 @@ def test_another_loss_behind_clipping_by_hand_is_no_match():
     assert (result.verdict, "0.8 times" in result.message) == ("inconclusive", True), str(result)
 
 
-def prints_its_loss(keeps, rate=0.1):
+def prints_its_loss(keeps, rate=0.1, is_late=False):
     import torch
 
     model = torch.nn.Linear(4, 3)
@@ -151,6 +151,8 @@ def prints_its_loss(keeps, rate=0.1):
         optimizer.zero_grad()
         (loss := model(x).square().mean()).backward()
         optimizer.step()
+        if is_late:
+            loss = model(x).square().mean().detach()
         shown = loss.item() if shown is None else keeps * shown + (1 - keeps) * loss.item()
         print(f"step {step}: loss {shown:.5f}")
 
@@ -162,6 +164,12 @@ def test_a_smoothed_loss_that_is_only_printed_is_pointed_out():
     beside_a_fault = lockstep.diff(reference, partial(prints_its_loss, 0.9, rate=0.2))
     assert beside_a_fault.causes == ["learning-rate", "loss-logging"]
     assert lockstep.diff(reference, partial(reference, rate=0.2)).causes == ["learning-rate"]
+
+
+def test_a_loss_that_is_printed_after_the_update_is_pointed_out():
+    result = lockstep.diff(partial(prints_its_loss, 0), partial(prints_its_loss, 0, is_late=True))
+    assert result.verdict == "match"
+    assert "the port prints other numbers than the losses that it trains on" in result.message
 
 
 def test_a_moving_average_is_judged_and_one_on_a_single_side_is_named(job_recording):

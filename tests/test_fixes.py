@@ -96,6 +96,7 @@ CASES = [
         in_keras,
         {"options": {"global_clipnorm": 0.5}},
     ),
+    Case("gradient-clipping", in_torch, {"clips_apart": True}, "the port clips groups apart"),
     Case("optimizer-state-reset", in_torch, {"reset_at": 6}, "anew at step 6"),
     Case("optimizer-state-reset", in_torch, {"each_step": zeroes_moments}, "anew at step 6"),
     Case("optimizer-state-reset", rmsprop, {"each_step": forgets}, "anew at every step"),

@@ -75,6 +75,8 @@ def in_torch(problem, recipe, fault=None):
         x = torch.stack([torch.tensor(features)[row] for row in rows])  # as a data loader does
         if fault == "by-row":
             x = torch.stack([one_row(features[row]) for row in rows])
+        if fault == "fewer-rows":
+            x, y = torch.tensor(features[rows][1:]), y[1:]  # fewer-rows
         outputs = model.head(model.residual(attend(recur(x))))
         axis = -1 if fault == "one-weight" else 1
         weights = outputs.sum(-1, keepdim=True).softmax(axis)  # one-weight
@@ -122,6 +124,7 @@ def in_jax(problem, recipe, fault=None):
         (in_torch, "reshaped", "data"),
         (in_torch, "reversed", "data"),
         (in_torch, "clipped", "data"),
+        (in_torch, "fewer-rows", "data"),
         (in_jax, "relu", "forward pass"),
     ],
 )

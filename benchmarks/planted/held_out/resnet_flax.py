@@ -38,7 +38,7 @@ PLACE = [
             "optax.softmax_cross_entropy_with_integer_labels(logits, labels).mean()",
             "-jnp.mean(nn.one_hot(labels, CLASSES) * nn.log_softmax(logits))",
         ),
-        also="learning-rate",
+        also="learning-rate loss-scale",
         calls="return cross_entropy(logits",
     ),
     backward(

@@ -30,8 +30,25 @@ def in_the_inputs(port: Front, own: int, reference: Front, true: int) -> Parting
         is_alike |= (one, other) in product(*taken) and _are_fresh(port.side, one, other)
         are_versions = is_alike or (one, other) in inputs
         if are_versions and other not in port.side.twins_of(one, port.tolerance):
+            one, other = _fed_from(port, one, reference, other) or (one, other)
             origins = _origin(port, one), _origin(reference, other)
             return Parting("forward pass", "input", *origins, inputs=(one, other))
+    return None
+
+
+def _fed_from(port: Front, own: int, reference: Front, true: int) -> tuple[int, int] | None:
+    """Where a layer has made this data, two versions of what it was made of, such as two masks."""
+    side, other = port.side, reference.side
+    if not _is_a_layers(side, own):
+        return None
+    given = (
+        [at for at in f.data(f.side.with_ancestors([place])) if not _is_a_layers(f.side, at)]
+        for f, place in ((port, own), (reference, true))
+    )
+    for one, wanted in product(*given):
+        kinds = [(v.fingerprint.shape, v.dtype) for v in (side.values[one], other.values[wanted])]
+        if one in port.parted and kinds[0] == kinds[1]:
+            return one, wanted
     return None
 
 
@@ -72,6 +89,8 @@ def _origin(front: Front, place: int) -> int:
     side, size = front.side, front.side.values[place].fingerprint.size
     parted = front.data(front.parted & side.with_ancestors([place]))
     origin = next((own for own in parted if side.values[own].fingerprint.size >= size), place)
+    larger = (own for own in side.values[origin].inputs if side.values[own].fingerprint.size > size)
+    origin = next((own for own in larger if front.tolerance < side.gap(own) < np.inf), origin)
     while (whole := side.cut_from(origin)) is not None and side.gap(whole) > front.tolerance:
         origin = whole  # such as the batch of a micro-batch
     while side.only_rearranges(origin) and not _moves_elements(side, origin):
@@ -99,6 +118,13 @@ def is_batch(side: Side, place: int, rows: int) -> bool:
     outside = (own for own in made_of_it | set(value.inputs) if not _is_a_layers(side, own))
     wholes = (whole for own in outside for whole in side.wholes(own))
     return any(whole.fingerprint.shape[:1] == [rows] for whole in wholes)
+
+
+def has_other_rows(side: Side, own: int, true: int) -> bool:
+    """Whether the port's data is like the reference's, in all but the number of its rows."""
+    one, other = side.wholes(own)[-1].fingerprint, side.other.wholes(true)[-1].fingerprint
+    is_alike = one.shape[1:] == other.shape[1:] and one.is_whole == other.is_whole
+    return is_alike and one.size != other.size and not _is_a_layers(side, own)
 
 
 def _is_a_layers(side: Side, place: int) -> bool:

@@ -2,12 +2,13 @@
 
 from dataclasses import replace
 
-from lockstep.checking.locating.data import has_own_padding, in_the_inputs, is_batch
+from lockstep.checking.locating.data import has_other_rows, has_own_padding, in_the_inputs, is_batch
 from lockstep.checking.locating.front import Front, shared_inputs
 from lockstep.checking.locating.idle import idle_before
 from lockstep.checking.locating.operations import in_the_operation
 from lockstep.checking.locating.order import in_the_loop, in_the_order
 from lockstep.checking.locating.parting import Parting
+from lockstep.checking.locating.twins import Side
 from lockstep.checking.locating.wiring import in_the_wiring
 
 MOST_SOURCES = 32  # on each side, to be tried in pairs
@@ -22,12 +23,24 @@ def find_forward(port: Front, reference: Front, rows: int) -> Parting | None:
     if found is None:
         is_unknown = has_own_padding(port.side, own, true)  # no tensor has a twin then
         return None if is_unknown else _at_equal_data(port, own, reference, true)
-    places = zip((port.side, reference.side), (found.port, found.reference), strict=True)
-    if all(place is None or is_batch(side, place, rows) for side, place in places):
+    if _is_in_the_batch(port.side, found, rows):
         return replace(found, fault_in="data")
     if found.inputs and port.side.gap(found.inputs[0]) <= port.tolerance:
         return Parting("forward pass", "operation", own, true)  # it is given right data by mistake
     return found
+
+
+def _is_in_the_batch(side: Side, found: Parting, rows: int) -> bool:
+    """The origin of data may be on the way to it, as a comparison is to a mask."""
+    places = zip((side, side.other), (found.port, found.reference), strict=True)
+    if all(place is None or is_batch(own, place, rows) for own, place in places):
+        return True
+    if found.port is None or not (found.inputs and is_batch(side.other, found.inputs[1], rows)):
+        return False
+    own, true = found.inputs
+    is_fed = side.other.values[true].is_from_outside
+    rows_differ = any(has_other_rows(side, at, true) for at in (found.port, own))
+    return rows_differ or (is_fed and is_batch(side, own, rows))
 
 
 def _at_equal_data(port: Front, own: int, reference: Front, true: int) -> Parting:

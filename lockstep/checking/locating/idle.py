@@ -17,33 +17,23 @@ def idle_before(front: Front, own: int, other: int) -> int | None:
     side, operation = front.side, front.side.other.values[other].operation
     if family(side.values[own].operation) == family(operation):
         return None
-    wanted = activations_given(side.other, other)
-
-    def takes(place: int) -> set[int]:
-        given = activations_given(side, place)
-        return {at for one in given for at in side.twins_of(one, front.tolerance)} & set(wanted)
-
+    wanted = set(activations_given(side.other, other))
     for place in (at for given in activations_given(side, own) for at in _repeats(side, given)):
-        kind = family(side.values[place].operation)
-        stands_in = kind == "identity" and takes(place)
-        ignores_one = len(activations_given(side, place)) > 1 and 1 < len(wanted) == len(
-            takes(place)
-        )
-        if kind == family(operation) or stands_in or ignores_one:
+        kind, given = family(side.values[place].operation), activations_given(side, place)
+        shared = wanted & {twin for at in given for twin in side.twins_of(at, front.tolerance)}
+        ignores_an_input = len(given) > 1 and len(wanted) > 1 and shared == wanted
+        if kind == family(operation) or (kind == "identity" and shared) or ignores_an_input:
             return place
     return None
 
 
 def _repeats(side: Side, place: int) -> Iterator[int]:
-    """Back through the copies of a value, to the value itself if that was computed before."""
-    while side.only_rearranges(place):
+    """Back through the copies of a value, to the value itself if another call gave it before."""
+    original = side.original(place)
+    while place != original:
         yield place
-        place = next(
-            at for at in side.values[place].inputs if side.original(at) == side.original(place)
-        )
+        place = next(at for at in side.values[place].inputs if side.original(at) == original)
     value = side.values[place]
-    earlier = (
-        own for own in side.values[:place] if not own.operation.is_same_call(value.operation)
-    )
+    earlier = (v for v in side.values[:place] if not v.operation.is_same_call(value.operation))
     if any(distance(value.fingerprint, own.fingerprint) <= REARRANGED for own in earlier):
         yield place

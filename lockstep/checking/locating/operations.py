@@ -4,9 +4,10 @@ import re
 from itertools import takewhile
 
 from lockstep.checking.locating.front import Front, shared_inputs
-from lockstep.checking.locating.names import family
+from lockstep.checking.locating.names import contradict, family, settings_of
 from lockstep.checking.locating.parting import Parting
 from lockstep.checking.locating.twins import Side
+from lockstep.recording.traces import INPUT
 
 
 def in_the_operation(port: Front, own: int, reference: Front, true: int) -> Parting:
@@ -15,14 +16,44 @@ def in_the_operation(port: Front, own: int, reference: Front, true: int) -> Part
     in_reference = _next_of_kind(other, true, _kind(side, own))
     in_port = _next_of_kind(side, own, _kind(other, true))
     if shared and in_port is not None and in_reference is None:
-        return Parting("forward pass", "reference lacks", own, other.original(max(shared)[1]))
+        extra = _repeated_before(side, own, max(shared)[0])
+        return Parting("forward pass", "reference lacks", extra, other.original(max(shared)[1]))
     if shared and in_port is None and in_reference is not None:
         return _lacking(side, side.original(max(shared)[0]), own, true, in_reference)
     if (later := _takes_its_parameter_later(port, own, true)) is not None:
         last = side.original(max(at for at in side.values[own].inputs if _is_computed(side, at)))
         return _lacking(side, last, own, true, later)
     own = _past_padding(side, own, family(other.values[true].operation))
+    operation = side.values[own].operation
+    is_the_call = _is_run_again(side, own) or _is_given_other_data(port, own, true)
+    if is_the_call and not contradict(*map(settings_of, (operation, other.values[true].operation))):
+        return Parting("forward pass", "operation", own, true, line=operation.line)
     return Parting("forward pass", "operation", own, true)
+
+
+def _repeated_before(side: Side, own: int, given: int) -> int:
+    """Of two like layers in a row, the one too many is the one that runs more often."""
+    is_alike = _kind(side, given) == _kind(side, own)
+    calls = [len(side.sites[side.values[at].site]) for at in (given, own)]
+    return given if is_alike and calls[0] > calls[1] else own
+
+
+def _is_run_again(side: Side, place: int) -> bool:
+    """Whether a library's layer is given what it has already worked on, from another line."""
+    own = side.values[place].operation
+    earlier = (side.values[at].operation for at in side.with_ancestors([place]))
+    return bool(own.layer and own.module) and any(
+        other.module == own.module and other.line != own.line for other in earlier
+    )
+
+
+def _is_given_other_data(port: Front, own: int, true: int) -> bool:
+    """Such as a mask or positions that the user's code has made, and the reference's has not."""
+    side, wanted = port.side, port.side.other.inputs_of_call(true)
+    given = port.data(side.inputs_of_call(own))
+    others = [at for at in given if wanted.isdisjoint(side.twins_of(at, port.tolerance))]
+    makers = (side.values[at].operation for at in side.with_ancestors(others))
+    return any(not maker.layer and maker.name != INPUT for maker in makers)
 
 
 def _is_computed(side: Side, place: int) -> bool:

@@ -55,10 +55,12 @@ def location_of(parting: Parting, front: Front) -> Location:
     shown = own or true
     assert shown
     compares = parting.how in ("operation", "order", "loop")
+    blames_layer = _blames_layer(own, true, compares)
     if own and parting.line:
-        own = replace(own, line=parting.line, layer=None)
+        layer = own.layer if own.line == parting.line else None
+        own, blames_layer = replace(own, line=parting.line, layer=layer), False
     return Location(
-        place_of(own, true if compares else None, _blames_layer(own, true, compares)),
+        place_of(own, true if compares else None, blames_layer),
         place_of(true, own if compares else None, _blames_layer(true, own, compares)),
         _words(parting, shown).format(*map(_title, (shown, *parting.others))),
         list(_layers_in_order(front, parting.port)),

@@ -18,11 +18,12 @@ def in_the_wiring(port: Front, own: int, true: int) -> Parting | None:
     side, other, tolerance = port.side, port.side.other, port.tolerance
     given, wanted = activations_given(side, own), activations_given(other, true)
     shared = [at for at in given if _has_twin_among(side, at, wanted, tolerance)]
-    if shared and (unused := _last_unused(port, true)):
+    if shared and (unused := _last_unused(port, true)) and other.users[unused[0]]:
         last, aside = unused
         return _parting(side, own, other.users[last][0], shared[0], aside)
     kinds = {family(side.values[own].operation), family(other.values[true].operation)}
-    if len(kinds) > 1 and not any(shared_inputs(port, own, true)):
+    shares_a_parameter = any(_is_parameter(side, at) for at, _ in shared_inputs(port, own, true))
+    if not (len(kinds) == 1 or shared or shares_a_parameter):
         return None
     wrong = [at for at in given if not _has_twin_among(side, at, wanted, tolerance)]
     lacking = [at for at in wanted if not _has_twin_among(other, at, given, tolerance)]
@@ -38,8 +39,12 @@ def activations_given(side: Side, place: int) -> list[int]:
     return [at for at in given if side.is_activation(side.original(at))]
 
 
+def _is_parameter(side: Side, place: int) -> bool:
+    return side.values[place].is_learned and not side.is_activation(side.original(place))
+
+
 def _parting(side: Side, own: int, true: int, given: int, right: Value) -> Parting:
-    wrong, user = side.values[side.original(given)], side.values[own].operation
+    wrong, user = side.values[side.first_made(given)], side.values[own].operation
     how: How = "wiring"
     line = _where_paths_part(user, right.operation)
     takers = (at for at, by in right.overwritten if distance(by, wrong.fingerprint) <= REARRANGED)
@@ -48,15 +53,16 @@ def _parting(side: Side, own: int, true: int, given: int, right: Value) -> Parti
     elif right in side.trace.asides and _is_thrown_away(right.operation.line):
         how, line = "unused", right.operation.line
     elif wrong.site == right.site:
-        how, line = "piece", wrong.operation.line
+        layer = wrong.operation.layer
+        how, line = "piece", layer.made_at if layer else wrong.operation.line
     others = wrong.operation, right.operation
     return Parting("forward pass", how, own, true, line=line, others=others)
 
 
 def _where_paths_part(user: Operation, maker: Operation) -> Line | None:
-    """The user's line in the innermost function that had the right tensor at hand."""
+    """The user's line in the innermost function that had the right tensor at hand, if any had."""
     pairs = zip(user.callers, maker.callers, strict=False)
-    return next((own for own, other in pairs if own != other), user.line)
+    return next((own for own, other in pairs if own != other), None)
 
 
 def _is_thrown_away(line: Line | None) -> bool:
@@ -83,5 +89,5 @@ def _versions_in_port(port: Front, true: int, before: int) -> Iterator[Value]:
     side, other = port.side, port.side.other
     for whole in filter(lambda own: own.is_telling, other.wholes(true)):
         twins = (twin.members[0] for twin in other.twins(whole, port.tolerance))
-        yield from (side.values[side.original(at)] for at in sorted(twins) if at < before)
+        yield from (side.values[side.first_made(at)] for at in sorted(twins) if at < before)
     yield from filter(None, [side.aside_like(other.wholes(true), port.tolerance)])

@@ -87,6 +87,19 @@ class Gradients:
                 return side
         return None
 
+    def clipped_groups(self, side: Seen) -> int:
+        """How many groups of tensors its loop scales each by itself, at this step. 0 if unclear."""
+        row = self.inquired.row
+        limit = next(iter(side.settings[row]), {}).get(LOOPS_LIMIT)
+        is_real = has_real_gradient(side, side.raw) & (side.given.lengths[row] > 0)
+        raw, given = side.raw.lengths[row, is_real], side.given.lengths[row, is_real]
+        order = np.argsort(given / raw)
+        factors, squares = (given / raw)[order], given[order] ** 2
+        firsts = np.flatnonzero(np.diff(np.log(factors), prepend=-np.inf) > CLEARLY_BETTER)
+        norms = np.sqrt(np.add.reduceat(squares, firsts))
+        is_scaled = ~np.isclose(factors[firsts], 1, CLEARLY_BETTER)
+        return len(firsts) if limit and np.allclose(norms[is_scaled], limit, CLEARLY_BETTER) else 0
+
     @cached_property
     def penalties(self) -> Array:
         """For each tensor, how much more of an L2 penalty the port's loss has in it."""

@@ -98,6 +98,10 @@ def _in_the_update(where: Whereabouts) -> Iterator[Diagnosis]:
         said = ["clips its gradient", f"calls for clipping, but {how}"]
         detail = both_sides(*(said if side is port else reversed(said)))
         yield against_reference("gradient-clipping", f"at step {inquired.step}, {detail}")
+    groups = [gradients.clipped_groups(side) for side in (reference, port)]
+    if min(groups) == 1 < max(groups):
+        ways = ("clips groups apart" if n > 1 else "clips all together" for n in groups)
+        yield against_reference("gradient-clipping", both_sides(*ways))
     # Another side's gradients are its own only as long as the passes agree.
     equal_steps = inquired.row if where.loss_is_wrong or where.parting else inquired.equal_steps
     # A change that no adapter saw, such as an update that is thrown away, would pass for a rate.

@@ -8,7 +8,7 @@ import numpy as np
 
 from lockstep.checking.causes import against_reference, both_sides
 from lockstep.checking.judge import names_of
-from lockstep.checking.measured.optimizers.identifying import SAME_RATE
+from lockstep.checking.measured.optimizers.identifying import shrink_shows
 from lockstep.checking.measured.optimizers.sides import Optimizer
 from lockstep.results import Diagnosis
 from lockstep_spec import Array
@@ -39,7 +39,10 @@ def other_decay(
     own, true = _decay_of(port, in_loss.clip(0)), _decay_of(reference, (-in_loss).clip(0))
     # A decay is usually multiplied by the rate, but need not be.
     shrinks = true.decoupled * port.whole.rates, reference.whole.shrinks
-    wrong = np.all([_shows(port, port.whole.shrinks - right) for right in shrinks], axis=0)
+    wrong = np.all(
+        [shrink_shows(port.evidence, port.whole.shrinks - right) for right in shrinks], axis=0
+    )
+    wrong &= ~np.isclose(own.decoupled, true.decoupled, SAME_STRENGTH, 0)
     wrong |= ~np.isclose(own.penalty, true.penalty, SAME_STRENGTH, 0)
     wrong &= port.tensors & reference.tensors
     kinds_differ = np.sign(own.penalty - true.penalty) * np.sign(own.decoupled - true.decoupled) < 0
@@ -66,11 +69,5 @@ def _decay_of(side: Optimizer, in_loss: Array) -> _Decay:
     weights = np.where(np.isnan(side.whole.shrinks), 0, side.evidence.length(side.evidence.before))
     rates, shrinks = (np.nan_to_num(t * weights) for t in (side.whole.rates, side.whole.shrinks))
     decoupled = np.nan_to_num((rates * shrinks).sum(axis=0) / (rates * rates).sum(axis=0))
-    return _Decay(penalty + in_loss, np.where(_shows(side, side.whole.shrinks), decoupled, 0))
-
-
-def _shows(side: Optimizer, shrinks: Array) -> Array:
-    """For each tensor: whether shrinking it by so much would stand out at some step."""
-    evidence = side.evidence
-    allowed = evidence.noise + SAME_RATE * evidence.length(evidence.updates)
-    return (np.abs(shrinks) * evidence.length(evidence.before) > allowed).any(axis=0)
+    shows = shrink_shows(side.evidence, side.whole.shrinks)
+    return _Decay(penalty + in_loss, np.where(shows, decoupled, 0))

@@ -40,8 +40,12 @@ class Search:
     def identify(self, seeds: list[Rule], tensors: Array) -> list[Identified]:
         """Tensors that no rule replays are left out."""
         found, replays = [], [replay(seed, self.evidence) for seed in seeds]
-        for own in replays:
-            if (settled := tensors & (self._costs(own) == 0)).any():
+        is_exact = np.array([self._costs(own) == 0 for own in replays])
+        # A fitted decay can make up for a missing penalty, so a rule that needs none comes first.
+        is_plain = is_exact & [~shrink_shows(self.evidence, own.shrinks) for own in replays]
+        chosen = np.where(is_plain.any(axis=0), is_plain, is_exact)
+        for own, fitting in zip(replays, chosen, strict=True):
+            if (settled := tensors & fitting).any():
                 found.append(Identified(own, settled))
                 tensors = tensors & ~settled
         for _ in range(MOST_RULES):
@@ -157,6 +161,12 @@ def differs_in_rate(own: Replay, rates: Array, evidence: Evidence) -> Array:
     """For each step and tensor: whether those rates would give a plainly other update."""
     allowed = evidence.noise + SAME_RATE * np.abs(own.rates) * own.directions
     return np.abs(own.rates - rates) * own.directions > allowed
+
+
+def shrink_shows(evidence: Evidence, shrinks: Array) -> Array:
+    """For each tensor: whether shrinking it by so much would stand out at some step."""
+    allowed = evidence.noise + SAME_RATE * evidence.length(evidence.updates)
+    return (np.abs(shrinks) * evidence.length(evidence.before) > allowed).any(axis=0)
 
 
 def rate_factors(own: Replay, rates: Array, evidence: Evidence) -> tuple[Array, Array]:
