@@ -49,10 +49,10 @@ def test_other_imports_or_settings_get_a_worker_of_their_own(write, first, secon
     assert not one.begins_like(other)
 
 
-def wide_layer(rate=0.1, slope=0.01, from_step=0):
+def wide_layer(rate=0.1, slope=0.01, from_step=0, first_slope=0.01):
     import torch
 
-    model = torch.nn.Sequential(torch.nn.Linear(300, 200), torch.nn.LeakyReLU())
+    model = torch.nn.Sequential(torch.nn.Linear(300, 200), torch.nn.LeakyReLU(first_slope))
     optimizer = torch.optim.SGD(model.parameters(), 0.1)
     for step, x in enumerate(torch.randn(10, 8, 300), start=1):
         if step >= from_step:
@@ -63,26 +63,36 @@ def wide_layer(rate=0.1, slope=0.01, from_step=0):
 
 
 @pytest.fixture
-def nudged_steps(monkeypatch):
-    """Of each nudged run."""
-    steps, record = [], LiveScript.record
+def plans(monkeypatch):
+    """Of each run."""
+    seen, record = [], LiveScript.record
 
-    def counting(script, plan):
-        steps.extend([plan.limit] if plan.steering and plan.steering.nudge else [])
+    def noting(script, plan):
+        seen.append(plan)
         return record(script, plan)
 
-    monkeypatch.setattr(LiveScript, "record", counting)
-    return steps
+    monkeypatch.setattr(LiveScript, "record", noting)
+    return seen
 
 
-def test_a_match_nudges_only_the_opening(nudged_steps):
+def nudged_steps(plans):
+    return [plan.limit for plan in plans if plan.steering and plan.steering.nudge]
+
+
+def test_a_match_nudges_only_the_opening(plans):
     assert lockstep.diff(wide_layer, wide_layer).verdict == "match"
-    assert nudged_steps == [2]
+    assert nudged_steps(plans) == [2]
 
 
-def test_nudged_runs_stop_at_the_first_wrong_step(nudged_steps):
+def test_nudged_runs_stop_at_the_first_wrong_step(plans):
     result = lockstep.diff(wide_layer, partial(wide_layer, slope=0.0105))
-    assert (result.first_divergence.step, max(nudged_steps)) == (1, 2), str(result)
+    assert (result.first_divergence.step, max(nudged_steps(plans))) == (1, 2), str(result)
+
+
+def test_traced_runs_stop_at_the_wrong_step_and_later_faults_are_still_named(plans):
+    result = lockstep.diff(wide_layer, partial(wide_layer, rate=0.2, from_step=7, first_slope=0.02))
+    assert (result.location.port.operation, result.causes) == ("leaky_relu", ["schedule"])
+    assert [plan.limit for plan in plans if plan.inquiry and plan.inquiry.traces] == [1, 1]
 
 
 @pytest.mark.parametrize("from_step", [1, 9])

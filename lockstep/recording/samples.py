@@ -25,6 +25,11 @@ class Inquiry:
     traces: bool = True
 
 
+ONLY_SAMPLES = Inquiry(0, [], traces=False)
+"""For a run that may yet go wrong. It need then be run again only as far as its wrong step."""
+LEAST_STEPS = 10  # of an inquiry, so that a second fault may come later than the first
+
+
 def sampled(tensors: list[Quantity], values: Mapping[str, Array]) -> Array:
     """A row of the same elements in every run. They are NaN where a tensor is missing."""
     return np.concatenate([

@@ -11,13 +11,12 @@ from lockstep.checking.measured.examination import Examination
 from lockstep.checking.measured.optimizers.sides import Seen
 from lockstep.checking.measured.side_by_side import run_again
 from lockstep.recording.formats import FLOAT64, Format
-from lockstep.recording.samples import Inquiry, places_in, sampled
+from lockstep.recording.samples import LEAST_STEPS, Inquiry, places_in, sampled
 from lockstep.recording.values import Quantity, Recording, Samples
 from lockstep.running.subjects import Subject
 from lockstep_spec import Array
 
 STEPS_BEYOND = 3  # the wrong one: enough to tell a schedule from a rate, and to show a momentum
-LEAST_STEPS = 10  # so that a second fault may come later than the first
 MOST_STEPS = 10_000
 TENSORS_WHOLE = 3
 SAME_VALUES = 1e4  # units of round-off
@@ -95,8 +94,22 @@ def inquire(
         return None
     wrong = [tensor.name for tensor in finding.tensors if tensor.wrong][:TENSORS_WHOLE]
     steps = min(max(LEAST_STEPS, step + STEPS_BEYOND), len(examination.port))
+    first = examination.port, examination.base
+    if step < steps and all(run.samples and len(run.samples.after) == steps for run in first):
+        brief = run_again(port, reference, pins_path, step, Inquiry(step, wrong))
+        if all(run.trace and not run.trace.was_compiled and len(run) == step for run in brief):
+            own, true = map(_with_its_step, first, brief)
+            return Inquired(examination, step, own, true, start)
     for traces in True, False:  # code that cannot be traced may still show its optimizer's faults
         own, true = run_again(port, reference, pins_path, steps, Inquiry(step, wrong, traces))
         if all(run.samples and len(run) >= step for run in (own, true)):
             return Inquired(examination, step, own, true, start)
     return None
+
+
+def _with_its_step(run: Recording, traced: Recording) -> Recording:
+    assert run.samples
+    assert traced.samples
+    before, after = traced.samples.whole_before, traced.samples.whole_after
+    samples = replace(run.samples, whole_before=before, whole_after=after)
+    return replace(run, samples=samples, trace=traced.trace)

@@ -90,7 +90,7 @@ def port_run(
 
     A stored reference cannot follow, so there the port is pinned.
     """
-    stored, head = reference.subject, 0 if inquiry else WHOLE_STEPS
+    stored, head = reference.subject, 0 if inquiry and inquiry.step else WHOLE_STEPS
     plan = Plan(len(reference.plain), head=head, thins_head=True, inquiry=inquiry)
     if isinstance(port, Recording):
         yield _as_compared(port, reference), None

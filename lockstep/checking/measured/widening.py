@@ -19,6 +19,7 @@ from lockstep.checking.precision import computed_in, formats_held
 from lockstep.recording.formats import FLOAT64
 from lockstep.recording.parts import whole_name
 from lockstep.recording.plan import Plan
+from lockstep.recording.samples import LEAST_STEPS, ONLY_SAMPLES
 from lockstep.recording.steering import Steering
 from lockstep.recording.values import Quantity, Recording
 from lockstep.running.subjects import LiveScript, Subject
@@ -46,11 +47,12 @@ def examine_widened(
         raise NotWidenedError("the port is a saved run")
     wide = widened_reference(reference)
     port = _widened(port, "port")
-    with port_run(port, wide, pins_path) as (run, pins):
+    inquiry = ONLY_SAMPLES if _can_sample(port, as_written, reference) else None
+    with port_run(port, wide, pins_path, inquiry) as (run, pins):
         _require_same_run(run, as_written, wide.start, "port")
         steering = None if isinstance(wide.subject, Stored) else Steering(pins)
         plan = Plan(len(run), head=WHOLE_STEPS, thins_head=True, updates=True, steering=steering)
-        wide = with_its_run(wide, wide.subject.record(plan), len(run))
+        wide = with_its_run(wide, wide.subject.record(replace(plan, inquiry=inquiry)), len(run))
         measurement = Measurement(wide, FLOAT64, pins, wide.plain, len(run))
         runs = SideBySide(run, measurement, len(reference.plain))
         try:
@@ -62,6 +64,13 @@ def examine_widened(
             "widening changed one side, as a branch on the dtype or a rounded constant does"
         )
     return in_view_of_real_masks(in_view_of_epsilons(examination, port, pins_path), port)
+
+
+def _can_sample(port: Subject, as_written: Recording, reference: Reference) -> bool:
+    """Only PyTorch shows an inquiry's gradients as it usually runs, and at next to no cost."""
+    are_live = not any(isinstance(side, Stored) for side in (port, reference.subject))
+    in_torch = all(str(run.version).startswith("torch") for run in (as_written, reference.plain))
+    return are_live and in_torch and len(as_written) <= LEAST_STEPS
 
 
 def widened_reference(reference: Reference) -> Reference:

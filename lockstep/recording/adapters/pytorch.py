@@ -192,7 +192,9 @@ class Adapter:
         if outermost and self._watch.wants_raw_gradients:
             waiting = (tensor for tensor in self._optimized if id(tensor) not in self._gradients)
             for key, gradient in _gradients_of(waiting, {}).items():
-                self._raw_gradients[key] = np.divide(gradient, self._loss_scale, out=gradient)
+                if self._loss_scale != 1:
+                    gradient /= self._loss_scale
+                self._raw_gradients[key] = gradient
 
     def _clip(
         self, original: Call, parameters: Any, max_norm: Any, *more: Any, **named: Any
