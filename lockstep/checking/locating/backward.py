@@ -63,8 +63,8 @@ def parameter_with(side: Side, gradient_length: float, tolerance: float) -> int 
 def in_the_ties(port: Side, own: int, true: int, tolerance: float) -> Parting | None:
     """One side uses this parameter in two layers, where the other has two with equal values."""
     reference = port.other
-    in_port = _parameters_among(port, reference.twins_of(true, tolerance))
-    in_reference = _parameters_among(reference, port.twins_of(own, tolerance))
+    in_port = sorted(filter(port.is_parameter, reference.twins_of(true, tolerance)))
+    in_reference = sorted(filter(reference.is_parameter, port.twins_of(own, tolerance)))
     if sorted(map(len, (in_port, in_reference))) != [1, 2] or not port.alone[own].is_telling:
         return None
     users, true_users = _layers_using(port, in_port), _layers_using(reference, in_reference)
@@ -75,10 +75,6 @@ def in_the_ties(port: Side, own: int, true: int, tolerance: float) -> Parting | 
         return Parting("backward pass", "tied", *places, others=first)
     made_at = port.values[in_port[1]].operation.line
     return Parting("backward pass", "untied", *places, line=made_at, others=first)
-
-
-def _parameters_among(side: Side, places: set[int]) -> list[int]:
-    return sorted(at for at in places if side.values[at].is_learned and not side.is_activation(at))
 
 
 def _layers_using(side: Side, parameters: list[int]) -> list[int]:

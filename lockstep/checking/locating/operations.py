@@ -12,7 +12,7 @@ from lockstep.recording.traces import INPUT
 
 def in_the_operation(port: Front, own: int, reference: Front, true: int) -> Parting:
     side, other = port.side, reference.side
-    shared = [pair for pair in shared_inputs(port, own, true) if _is_computed(side, pair[0])]
+    shared = [pair for pair in shared_inputs(port, own, true) if side.role(pair[0]) == "activation"]
     in_reference = _next_of_kind(other, true, _kind(side, own))
     in_port = _next_of_kind(side, own, _kind(other, true))
     if shared and in_port is not None and in_reference is None:
@@ -21,7 +21,8 @@ def in_the_operation(port: Front, own: int, reference: Front, true: int) -> Part
     if shared and in_port is None and in_reference is not None:
         return _lacking(side, side.original(max(shared)[0]), own, true, in_reference)
     if (later := _takes_its_parameter_later(port, own, true)) is not None:
-        last = side.original(max(at for at in side.values[own].inputs if _is_computed(side, at)))
+        given = (at for at in side.values[own].inputs if side.role(at) == "activation")
+        last = side.original(max(given))
         return _lacking(side, last, own, true, later)
     own = _past_padding(side, own, family(other.values[true].operation))
     operation = side.values[own].operation
@@ -56,16 +57,11 @@ def _is_given_other_data(port: Front, own: int, true: int) -> bool:
     return any(not maker.layer and maker.name != INPUT for maker in makers)
 
 
-def _is_computed(side: Side, place: int) -> bool:
-    """An activation, and not a parameter's transpose."""
-    return side.is_activation(side.original(place))
-
-
 def _takes_its_parameter_later(port: Front, own: int, true: int) -> int | None:
     """The reference's twin of the port's layer, if another of its layers comes before that."""
     side, other = port.side, port.side.other
     given = [side.original(place) for place in side.values[own].inputs]
-    parameters = [at for at in given if side.values[at].is_learned and not side.is_activation(at)]
+    parameters = [at for at in given if side.is_parameter(at)]
     twins = {twin for at in parameters for twin in side.twins_of(at, port.tolerance)}
     is_telling = all(side.alone[at].is_telling for at in parameters)
     if not (is_telling and any(map(side.is_activation, given))) or _is_padding(other, true):

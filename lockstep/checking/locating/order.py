@@ -4,19 +4,17 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from itertools import product
 from operator import itemgetter
-from typing import Literal
 
 import numpy as np
 
 from lockstep.checking.locating.front import Front, shared_inputs
 from lockstep.checking.locating.parting import Parting
-from lockstep.checking.locating.twins import Side
+from lockstep.checking.locating.twins import Role, Side
 from lockstep.recording.fingerprints import Fingerprint
 
 IMAGE_AXES = 4  # of a batch
 
 Twins = Iterable[tuple[Fingerprint, Fingerprint]]
-Role = Literal["data", "parameter", "activation"]
 
 
 def in_the_order(port: Front, own: int, reference: Front, true: int) -> Parting | None:
@@ -30,7 +28,7 @@ def in_the_order(port: Front, own: int, reference: Front, true: int) -> Parting 
     given = [(_as_given(side, a, own), _as_given(side.other, b, true)) for a, b in shared]
     for pairs in shared, given:
         wrong = [pair for pair in pairs if _is_misordered(side, *pair, port.tolerance)]
-        if wrong and not (wrong[1:] and "parameter" in (_role(side, at) for at, _ in wrong)):
+        if wrong and not (wrong[1:] and "parameter" in (side.role(at) for at, _ in wrong)):
             one, other = wrong[0]
             places = _first_misordered(port, one, own), _first_misordered(reference, other, true)
             in_the_layer = Parting("forward pass", "order", *places)
@@ -88,7 +86,7 @@ def _of_one_row(own: Fingerprint) -> Fingerprint:
 def _orders(side: Side, place: int, tolerance: float) -> set[bool | None]:
     """Whether each of its twins is in the same order."""
     twins = ((a, b) for a in side.wholes(place) for b in side.twins(a, tolerance))
-    role = _role(side, place)
+    role = side.role(place)
     return {_same_order(side, a.fingerprint, b.fingerprint, tolerance, role) for a, b in twins}
 
 
@@ -109,7 +107,7 @@ def _is_misordered(side: Side, own: int, other: int, tolerance: float) -> bool:
     """`other` is its twin."""
     pairs = product(side.wholes(own), side.other.wholes(other))
     twins = ((a.fingerprint, b.fingerprint) for a, b in pairs if b in side.twins(a, tolerance))
-    return are_misordered(side, twins, tolerance, _role(side, own))
+    return are_misordered(side, twins, tolerance, side.role(own))
 
 
 def _is_cut_elsewhere(side: Side, own: int, other: int, tolerance: float) -> bool:
@@ -138,13 +136,7 @@ def _first_misordered(front: Front, place: int, user: int) -> int:
 
     while earlier := list(filter(has_no_twin_in_order, side.values[place].inputs)):
         place = earlier[0]
-    return user if side.values[place].is_learned and not side.is_activation(place) else place
-
-
-def _role(side: Side, place: int) -> Role:
-    if not side.values[place].is_learned:
-        return "data"
-    return "activation" if side.is_activation(side.original(place)) else "parameter"
+    return user if side.is_parameter(place) else place
 
 
 def _same_order(

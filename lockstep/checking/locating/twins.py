@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
+from typing import Literal
 
 import numpy as np
 
@@ -12,6 +13,8 @@ from lockstep.recording.fingerprints import Fingerprint, distance, distances, jo
 from lockstep.recording.traces import Trace, Value
 
 REARRANGED = 1e-13  # what adding the same numbers in another order changes
+
+Role = Literal["data", "parameter", "activation"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,6 +82,15 @@ class Side:
 
     def is_activation(self, place: int) -> bool:
         return self.values[place].is_learned and not self.values[place].is_from_outside
+
+    def is_parameter(self, place: int) -> bool:
+        return self.values[place].is_learned and self.values[place].is_from_outside
+
+    def role(self, place: int) -> Role:
+        """A parameter's transpose counts as a parameter."""
+        if not self.values[place].is_learned:
+            return "data"
+        return "activation" if self.is_activation(self.original(place)) else "parameter"
 
     def original(self, place: int) -> int:
         """The value that this one is only a copy or another arrangement of, or else itself."""

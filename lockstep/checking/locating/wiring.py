@@ -22,8 +22,8 @@ def in_the_wiring(port: Front, own: int, true: int) -> Parting | None:
         last, aside = unused
         return _parting(side, own, other.users[last][0], shared[0], aside)
     kinds = {family(side.values[own].operation), family(other.values[true].operation)}
-    shares_a_parameter = any(_is_parameter(side, at) for at, _ in shared_inputs(port, own, true))
-    if not (len(kinds) == 1 or shared or shares_a_parameter):
+    shared_roles = {side.role(at) for at, _ in shared_inputs(port, own, true)}
+    if not (len(kinds) == 1 or shared or "parameter" in shared_roles):
         return None
     wrong = [at for at in given if not _has_twin_among(side, at, wanted, tolerance)]
     lacking = [at for at in wanted if not _has_twin_among(other, at, given, tolerance)]
@@ -36,11 +36,7 @@ def in_the_wiring(port: Front, own: int, true: int) -> Parting | None:
 
 def activations_given(side: Side, place: int) -> list[int]:
     given = sorted(side.inputs_of_call(place))
-    return [at for at in given if side.is_activation(side.original(at))]
-
-
-def _is_parameter(side: Side, place: int) -> bool:
-    return side.values[place].is_learned and not side.is_activation(side.original(place))
+    return [at for at in given if side.role(at) == "activation"]
 
 
 def _parting(side: Side, own: int, true: int, given: int, right: Value) -> Parting:

@@ -67,7 +67,7 @@ def examine_widened(
 
 
 def _can_sample(port: Subject, as_written: Recording, reference: Reference) -> bool:
-    """Only PyTorch shows an inquiry's gradients as it usually runs, and at next to no cost."""
+    """Only PyTorch shows an inquiry's gradients as it usually runs."""
     are_live = not any(isinstance(side, Stored) for side in (port, reference.subject))
     in_torch = all(str(run.version).startswith("torch") for run in (as_written, reference.plain))
     return are_live and in_torch and len(as_written) <= LEAST_STEPS
