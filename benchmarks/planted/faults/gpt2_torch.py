@@ -5,11 +5,25 @@ from functools import partial
 from benchmarks.planted.edits import after, before, delete, swap
 from benchmarks.planted.fault import backward, data, forward, update
 from benchmarks.planted.faults import torch_loop
-from benchmarks.planted.faults.torch_loop import STEP, ZERO, from_step, frozen, setup
+from benchmarks.planted.faults.torch_loop import CLIP, STEP, ZERO, from_step, frozen, setup
 
 PATH, BLOCK = "transformer.h.$", "model.transformer.h[$]"
 LOSS = 'F.cross_entropy(logits, labels, reduction="sum") / tokens'
 inside = partial(forward, in_library=True)
+
+FUSED_LOSS = """class FusedCrossEntropy(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, logits, labels):
+        ctx.save_for_backward(logits, labels)
+        return F.cross_entropy(logits, labels, reduction="sum")
+
+    @staticmethod
+    def backward(ctx, gradient):
+        logits, labels = ctx.saved_tensors
+        targets = labels[:, None] == torch.arange(VOCABULARY)
+        return gradient * (logits.softmax(-1) - targets.float()), None
+
+"""
 
 PLACE = [
     inside("exact GELU", f"{PATH}.mlp.act", setup(f"{BLOCK}.mlp.act = nn.GELU()")),
@@ -158,6 +172,33 @@ PLACE = [
         setup("model.lm_head.weight = nn.Parameter(model.transformer.wte.weight.detach().clone())"),
         calls="logits = model(",
     ),
+    data(
+        "first token stripped as if it were a start token",
+        before("tokens = all_mask", "all_ids, all_mask = all_ids[:, 1:], all_mask[:, 1:]"),
+    ),
+    forward(
+        "padding mask of four axes replaces the causal one",
+        "transformer transformer.h.0 transformer.h.0.attn",
+        swap("attention_mask=mask", "attention_mask=mask[:, None, None, :].bool()"),
+    ),
+    forward(
+        "shifted after flattening, so across rows",
+        "",
+        swap(
+            "logits[:, :-1].flatten(0, 1), labels[:, 1:].flatten()",
+            "logits.flatten(0, 1)[:-1], labels.flatten()[1:]",
+        ),
+        also="different-data",
+    ),
+    backward(
+        "custom loss gives ignored tokens a gradient",
+        "",
+        swap(
+            'F.cross_entropy(logits, labels, reduction="sum")',
+            "FusedCrossEntropy.apply(logits, labels)",
+        ),
+        before("torch.manual_seed(0)", "", FUSED_LOSS),
+    ),
 ]
 
 LOOP = [
@@ -225,5 +266,19 @@ LOOP = [
         "total steps counted in micro-batches",
         "schedule",
         swap("2 * STEPS", "2 * STEPS * ACCUMULATION"),
+    ),
+    update(
+        "scheduler not restored in a resume",
+        "schedule",
+        from_step(5, "scheduler = get_linear_schedule_with_warmup(optimizer, WARMUP, 2 * STEPS)"),
+    ),
+    update(
+        "clipping by parameter group",
+        "gradient-clipping",
+        swap(
+            CLIP,
+            "for group in optimizer.param_groups:\n"
+            '    nn.utils.clip_grad_norm_(group["params"], 1.0)',
+        ),
     ),
 ]

@@ -5,7 +5,7 @@ from functools import partial
 from benchmarks.planted.edits import after, before, delete, swap, swap_if
 from benchmarks.planted.fault import backward, data, forward, update
 from benchmarks.planted.faults import torch_loop
-from benchmarks.planted.faults.torch_loop import CLIP, ZERO, frozen, setup
+from benchmarks.planted.faults.torch_loop import CLIP, SCHEDULE, ZERO, frozen, setup
 
 only = partial(swap_if, when="self.index == $")
 ATTENTION = "blocks.$.attention"
@@ -164,6 +164,22 @@ PLACE = [
             "    y = (x - mean) * (var + 1e-5).rsqrt() * self.norm1.weight + self.norm1.bias",
         ),
     ),
+    data("labels shifted twice", before(ZERO, "labels = F.pad(labels[:, 1:], (0, 1))")),
+    forward(
+        "positions along the rows, as in a time-major model",
+        "positions ",  # the last is the model itself
+        swap("torch.arange(LENGTH)", "torch.arange(x.size(0)).unsqueeze(1)"),
+    ),
+    forward(
+        "queries scaled by hand and by the fused attention",
+        ATTENTION,
+        before("y = F.scaled_dot", "if self.index == $:", "    q = q * q.size(-1) ** -0.5"),
+    ),
+    backward(
+        "embeddings' gradient shrunk, as in GLM",
+        "tokens ",  # the last is the model itself
+        after("x = self.tokens(ids)", "x = 0.1 * x + 0.9 * x.detach()"),
+    ),
 ]
 
 LOOP = [
@@ -232,5 +248,23 @@ LOOP = [
         swap("ignore_index=0", 'ignore_index=0, reduction="sum"'),
         cause="sum-not-mean",
         calls="criterion(logits",
+    ),
+    update(
+        "warm-up by hand reaches only the first group",
+        "schedule",
+        delete(SCHEDULE),
+        delete(
+            "scheduler = torch.optim.lr_scheduler."
+            "LinearLR(optimizer, 1 / WARMUP, total_iters=WARMUP - 1)"
+        ),
+        before(ZERO, 'optimizer.param_groups[0]["lr"] = 3e-3 * min(1, (step + 1) / WARMUP)'),
+        also="learning-rate",
+    ),
+    data(
+        "still sharded for two workers",
+        before(
+            "ids, labels = torch.tensor(", "rank, workers = 0, 2", "batch = batch[rank::workers]"
+        ),
+        also="unsynchronised",
     ),
 ]
