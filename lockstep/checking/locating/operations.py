@@ -27,6 +27,7 @@ def in_the_operation(port: Front, own: int, reference: Front, true: int) -> Part
     own = _past_padding(side, own, family(other.values[true].operation))
     operation = side.values[own].operation
     is_the_call = _is_run_again(side, own) or _is_given_other_data(port, own, true)
+    is_the_call |= _takes_data(other, true) and not _takes_data(side, own)
     if is_the_call and not contradict(*map(settings_of, (operation, other.values[true].operation))):
         return Parting("forward pass", "operation", own, true, line=operation.line)
     return Parting("forward pass", "operation", own, true)
@@ -55,6 +56,16 @@ def _is_given_other_data(port: Front, own: int, true: int) -> bool:
     others = [at for at in given if wanted.isdisjoint(side.twins_of(at, port.tolerance))]
     makers = (side.values[at].operation for at in side.with_ancestors(others))
     return any(not maker.layer and maker.name != INPUT for maker in makers)
+
+
+def _takes_data(side: Side, place: int) -> bool:
+    """Whether this value's layer uses data that no layer has made by itself, such as a mask."""
+    module = side.values[place].operation.module
+    in_layer = (value for value in side.values if module and value.operation.module == module)
+    data = (at for value in in_layer for at in value.inputs if not side.values[at].is_learned)
+    origins = (side.values[at] for at in side.with_ancestors(data))
+    given = (own for own in origins if own.is_from_outside or not own.operation.layer)
+    return any(own.fingerprint.size > 1 for own in given)
 
 
 def _takes_its_parameter_later(port: Front, own: int, true: int) -> int | None:

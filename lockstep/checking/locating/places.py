@@ -56,6 +56,8 @@ def location_of(parting: Parting, front: Front) -> Location:
     assert shown
     compares = parting.how in ("operation", "order", "loop")
     blames_layer = _blames_layer(own, true, compares)
+    if own and parting.how == "gradient" and own.bends_gradient and port.trace.framework == "torch":
+        blames_layer = False  # it is called under no_grad
     if own and parting.line:
         layer = own.layer if own.line == parting.line else None
         own, blames_layer = replace(own, line=parting.line, layer=layer), False
@@ -119,7 +121,11 @@ def first_in(format: Format, trace: Trace) -> Location | None:
     for value in trace.values:
         if value.is_learned and not value.is_from_outside and value.dtype == format.name:
             words = f"The port first computes in {format.name} at {_title(value.operation)}."
-            return Location(place_of(value.operation, None, blames_layer=True), None, words)
+            # Under autocast the layer is as it should be, and the call is to blame.
+            given = (trace.values[at] for at in value.inputs)
+            is_cast = any(own.is_learned and own.dtype != format.name for own in given)
+            is_autocast = trace.framework == "torch" and is_cast
+            return Location(place_of(value.operation, None, not is_autocast), None, words)
     return None
 
 

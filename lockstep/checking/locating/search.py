@@ -78,7 +78,9 @@ class Search:
             return None
         if true is not None and (ties := in_the_ties(port, own, true, self.tolerance)):
             return ties
-        user = passed_back_by(port, own, set())
+        # Where its gradient comes as far as its own layer, nothing further on has stopped it.
+        reached = {at for at in port.users[own] if port.values[at].gradient}
+        user = passed_back_by(port, own, set() if port.values[own].gradient else reached)
         true_user = None if true is None else passed_back_by(reference, true, set())
         if true_user is not None and not port.values[own].fingerprint.nonzero:
             # A parameter of zeros hides its input from the loss, but not from its own gradient.

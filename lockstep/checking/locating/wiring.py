@@ -21,6 +21,8 @@ def in_the_wiring(port: Front, own: int, true: int) -> Parting | None:
     if shared and (unused := _last_unused(port, true)) and other.users[unused[0]]:
         last, aside = unused
         return _parting(side, own, other.users[last][0], shared[0], aside)
+    if swapped := next((at for at in shared if _has_changed_places(port, at, own, true)), None):
+        return _parting(side, own, true, swapped, side.values[side.original(swapped)])
     kinds = {family(side.values[own].operation), family(other.values[true].operation)}
     shared_roles = {side.role(at) for at, _ in shared_inputs(port, own, true)}
     if not (len(kinds) == 1 or shared or "parameter" in shared_roles):
@@ -53,6 +55,21 @@ def _parting(side: Side, own: int, true: int, given: int, right: Value) -> Parti
         how, line = "piece", layer.made_at if layer else wrong.operation.line
     others = wrong.operation, right.operation
     return Parting("forward pass", how, own, true, line=line, others=others)
+
+
+def _has_changed_places(port: Front, piece: int, own: int, true: int) -> bool:
+    """Whether two pieces of one tensor, such as two gates, each go to the other's operation."""
+    side, other = port.side, port.side.other
+    kind, true_kind = family(side.values[own].operation), family(other.values[true].operation)
+    if kind == true_kind or (whole := side.cut_from(piece)) is None:
+        return False
+
+    def goes_to(wanted: str, of: Side, place: int) -> bool:
+        return any(family(of.values[user].operation) == wanted for user in of.users[place])
+
+    others = (at for at in side.pieces(whole) if goes_to(true_kind, side, at))
+    twins = (twin for at in others for twin in side.twins(side.alone[at], port.tolerance))
+    return any(goes_to(kind, other, twin.members[0]) for twin in twins)
 
 
 def _where_paths_part(user: Operation, maker: Operation) -> Line | None:

@@ -34,7 +34,8 @@ def other_printed_loss(port: Recording, reference: Recording) -> Diagnosis | Non
     agree = np.allclose(port.losses[:steps], reference.losses[:steps], SAME_LOSS, 0)
     for slot in sorted(own.keys() & true.keys()):
         in_port, in_reference = _what_is(own[slot], port), _what_is(true[slot], reference)
-        is_comparable = agree and in_reference == OWN_LOSS and len(own[slot]) == len(true[slot])
+        is_as_often = abs(len(own[slot]) - len(true[slot])) <= 1  # a run may end before its last
+        is_comparable = agree and in_reference == OWN_LOSS and is_as_often
         if UNKNOWN in (in_port, in_reference) and not is_comparable:
             continue
         if in_port and in_reference and in_port != in_reference:
