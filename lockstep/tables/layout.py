@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice, tee, zip_longest
+from itertools import islice, takewhile, tee, zip_longest
 from typing import Any
 
 from lockstep_spec import InputError
@@ -115,26 +115,36 @@ def find_layout(rows: list[Record], header: bool | None) -> Layout:
         raise InputError("The table is empty.")
     lines = [cells for _, cells in rows]
     body = _Body(lines[len(lines) // 2 :])
-    widths = [_filled(cells) for cells in lines]
-    # A title may hold a number, so long as a wider row of words follows it.
-    worded = (i for i, cells in enumerate(lines[:FEW_ROWS]) if i and not body.has(cells))
-    below = next((i for i in worded if widths[i] >= body.filled and widths[i] > max(widths[:i])), 0)
-    wide = [
-        i
-        for i in range(below, len(lines))
-        if widths[i] >= max(min(2, body.filled), body.filled - 1)
-    ]
-    first = next((i for i in wide if body.has(lines[i])), len(lines))
-    headers = [i for i in wide if i < first]
-    # The last row of words above the data, unless it repeats itself as a row of units does.
-    distinct = [i for i in headers if len(set(lines[i]) - {""}) == widths[i]]
-    at = (distinct or headers)[-1 if any(body.numeric) else 0] if headers else None
-    if at is None and first < len(lines) and (header or _counts_columns(lines[first], body.rows)):
-        at = first
-    if header is False or at is None:
-        start = next((i for i, cells in enumerate(lines) if i in wide or body.has(cells)), 0)
-        return _layout(None, rows[start:], rows[:start])
-    return _layout(lines[at], rows[at + 1 :], rows[:at])
+    wide = _wide_rows(lines, body)
+    if header is not False and (at := _header_row(lines, wide, body, bool(header))) is not None:
+        return _layout(lines[at], rows[at + 1 :], rows[:at])
+    start = next((i for i, cells in enumerate(lines) if i in wide or body.has(cells)), 0)
+    return _layout(None, rows[start:], rows[:start])
+
+
+def _wide_rows(lines: list[list[str]], body: "_Body") -> list[int]:
+    """Those below the titles that fill about as many cells as the data does."""
+    least = max(min(2, body.filled), body.filled - 1)
+    return [i for i in range(_end_of_titles(lines, body), len(lines)) if _filled(lines[i]) >= least]
+
+
+def _end_of_titles(lines: list[list[str]], body: "_Body") -> int:
+    """A title may hold a number, so long as a wider row of words follows it."""
+    widths = [_filled(cells) for cells in lines[:FEW_ROWS]]
+    worded = (i for i in range(1, len(widths)) if not body.has(lines[i]))
+    return next((i for i in worded if widths[i] >= body.filled and widths[i] > max(widths[:i])), 0)
+
+
+def _header_row(
+    lines: list[list[str]], wide: list[int], body: "_Body", is_promised: bool
+) -> int | None:
+    if above_the_data := list(takewhile(lambda i: not body.has(lines[i]), wide)):
+        # A row of units repeats itself. In a table of words alone, only the first can be a header.
+        distinct = [i for i in above_the_data if len(set(lines[i]) - {""}) == _filled(lines[i])]
+        return (distinct or above_the_data)[-1 if any(body.numeric) else 0]
+    if wide and (is_promised or _counts_columns(lines[wide[0]], body.rows)):
+        return wide[0]
+    return None
 
 
 class _Body:

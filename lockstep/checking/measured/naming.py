@@ -25,30 +25,50 @@ IN_THE_OPTIMIZER = {"learning-rate", "decay-strength", "stale-gradient"}
 
 def causes_of(gated: Gated, port: Subject | None, where: Whereabouts | None) -> list[Diagnosis]:
     """Each is named once, by the first test that confirms it."""
-    examination, narrowing = gated.deciding, gated.narrowing
+    examination = gated.deciding
     dropout = other_rates(examination.base, examination.port)
-    found: list[Diagnosis] = []
-    # As written, a narrower port would pass for almost any other mistake.
-    if gated.shows_logic and (examination.reference.is_widened or not narrowing):
-        found += [] if dropout else _in_first_steps(gated, port)
-        if where and where.inquired.format.bits >= FLOAT32.bits:
-            if replayed := list(_in_the_update(where)):
-                found = [own for own in found if own.id not in IN_THE_OPTIMIZER]
-            passes_agree = not where.layers_may_differ
-            found += [*_in_the_passes(where), *replayed]
-            found += in_statistics(where.inquired, passes_agree)
-    found += filter(None, [dropout])
-    if narrowing and not (narrowing.is_allowed and gated.gates["precision"].outcome != "failed"):
-        found.append(narrowing.diagnosis)
-    if examination.finding.fault_in == "logging" and not found:
-        found.append(against_reference("loss-logging"))
-
+    found = [
+        *_of_logic(gated, port, where, has_other_dropout=bool(dropout)),
+        *filter(None, [dropout]),
+        *_of_precision(gated),
+    ]
+    if not found and examination.finding.fault_in == "logging":
+        return [against_reference("loss-logging")]
     ids = [own.id for own in found]
-    explained = set(map(ALSO_EXPLAINS.get, ids))
-    if "schedule" in ids and _stands_still(gated):
+    appearances = _only_appearances(ids, gated)
+    return [found[ids.index(id)] for id in dict.fromkeys(ids) if id not in appearances]
+
+
+def _of_logic(
+    gated: Gated, port: Subject | None, where: Whereabouts | None, has_other_dropout: bool
+) -> list[Diagnosis]:
+    """As written, a narrower port would pass for almost any other mistake."""
+    if not gated.shows_logic or (gated.narrowing and not gated.deciding.reference.is_widened):
+        return []
+    early = [] if has_other_dropout else list(_in_first_steps(gated, port))
+    if not where or where.inquired.format.bits < FLOAT32.bits:
+        return early
+    if replayed := list(_in_the_update(where)):
+        early = [own for own in early if own.id not in IN_THE_OPTIMIZER]
+    statistics = in_statistics(where.inquired, not where.layers_may_differ)
+    return [*early, *_in_the_passes(where), *replayed, *statistics]
+
+
+def _of_precision(gated: Gated) -> list[Diagnosis]:
+    """A format that --dtype allows is to blame only if the port fails as it is written."""
+    narrowing = gated.narrowing
+    if not narrowing or (narrowing.is_allowed and gated.gates["precision"].outcome != "failed"):
+        return []
+    return [narrowing.diagnosis]
+
+
+def _only_appearances(ids: list[str], gated: Gated) -> set[str]:
+    """The causes that are only how another of these looks."""
+    appearances = {ALSO_EXPLAINS[id] for id in ids if id in ALSO_EXPLAINS}
+    if "schedule" in ids and _stands_still(gated):  # its rate is zero, or else it is frozen
         rates = [own.get("learning_rate", 0) for step in gated.port.optimizers[1:] for own in step]
-        explained.add("schedule" if any(rates) else "frozen-parameter")
-    return [found[ids.index(id)] for id in dict.fromkeys(ids) if id not in explained]
+        appearances.add("schedule" if any(rates) else "frozen-parameter")
+    return appearances
 
 
 def _stands_still(gated: Gated) -> bool:

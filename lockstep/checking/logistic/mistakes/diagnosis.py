@@ -37,23 +37,47 @@ def diagnose(runs: list[Trial], format: Format, among: Collection[str] | None) -
 
 
 def _chosen(found: Found) -> Found:
-    def explains(cause: Mistake, part: Part) -> bool:
-        return any(e.cause is cause for way in found.get(part, []) for e in way)
+    """Of all that fits, what is named. Each rule takes what the one before it has left."""
+    for rule in _with_every_needed_part, _without_coincidences, _exact_first, _most_particular:
+        found = rule(found)
+    return found
 
-    def keeping(keep: Callable[[Explanation, Part], bool]) -> Found:
-        return {
-            p: [way for way in ways if all(keep(e, p) for e in way)] for p, ways in found.items()
-        }
 
-    def preferring(keep: Callable[[Explanation, Part], bool]) -> Found:
-        return kept if all((kept := keeping(keep)).values()) else found
+def _with_every_needed_part(found: Found) -> Found:
+    """Some mistakes must show in both the loss and the update."""
+    return _keeping(found, lambda e, _: all(_explains(found, e.cause, p) for p in e.cause.needs))
 
-    found = keeping(lambda e, _: all(explains(e.cause, part) for part in e.cause.needs))
-    # Where one mistake accounts for both parts, a coincidence in one of them is left out.
-    found = preferring(lambda e, _: all(explains(e.cause, part) for part in found))
-    exact = keeping(lambda e, _: not e.form.loose)
-    found = {part: exact[part] or ways for part, ways in found.items()}
-    return keeping(lambda e, part: not any(explains(MISTAKES[id], part) for id in e.cause.unless))
+
+def _without_coincidences(found: Found) -> Found:
+    """Where one mistake accounts for both parts, one that fits a single part does so by chance."""
+    kept = _keeping(found, lambda e, _: all(_explains(found, e.cause, part) for part in found))
+    return kept if all(kept.values()) else found
+
+
+def _exact_first(found: Found) -> Found:
+    """A mistake that cannot be replayed exactly is named only where no other fits."""
+    exact = _keeping(found, lambda e, _: not e.form.loose)
+    return {part: exact[part] or ways for part, ways in found.items()}
+
+
+def _most_particular(found: Found) -> Found:
+    """A mistake gives way to those that its `unless` lists, where they fit the same part."""
+
+    def has_no_rival(explanation: Explanation, part: Part) -> bool:
+        return not any(_explains(found, MISTAKES[id], part) for id in explanation.cause.unless)
+
+    return _keeping(found, has_no_rival)
+
+
+def _explains(found: Found, cause: Mistake, part: Part) -> bool:
+    return any(explanation.cause is cause for way in found.get(part, []) for explanation in way)
+
+
+def _keeping(found: Found, keep: Callable[[Explanation, Part], bool]) -> Found:
+    return {
+        part: [way for way in ways if all(keep(explanation, part) for explanation in way)]
+        for part, ways in found.items()
+    }
 
 
 def _described(found: Found) -> list[Diagnosis]:
