@@ -3,8 +3,9 @@
 A return to Python takes longer than such a step does.
 """
 
+from collections.abc import Iterator
 from contextlib import suppress
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -33,11 +34,10 @@ def train(problem: Problem, recipe: Recipe) -> Steps:
     parameters = place(np.append(problem.start["weights"], problem.start["bias"]), recipe)
     state = parameters, (np.zeros_like(parameters), np.zeros_like(parameters))
     rule: Any = recipe.loss == "squared", recipe.l2, recipe.optimizer, recipe.learning_rate
-    selections, taken = recipe.selections(len(labels)), 0
-    at_once = min(MOST_STEPS, MOST_BYTES // _batch_bytes(problem, recipe))
-    while batches := list(islice(selections, at_once)):
-        losses, path = _descend(*_as_ranges(features, labels, batches), *state, taken, *rule)
-        taken += len(batches)
+    at_once, taken = min(MOST_STEPS, MOST_BYTES // _batch_bytes(problem, recipe)), 0
+    for batches in _in_groups(features, labels, recipe, at_once):
+        losses, path = _descend(*batches, *state, taken, *rule)
+        taken += len(losses)
         for loss, weights, bias in zip(losses, path[:, :-1], path[:, -1], strict=True):
             yield loss, {"weights": weights, "bias": bias}
 
@@ -47,16 +47,24 @@ def _batch_bytes(problem: Problem, recipe: Recipe) -> int:
     return max(1, min(rows, recipe.batch_size or rows) * width * np.dtype(recipe.dtype).itemsize)
 
 
-def _as_ranges(
-    features: Array, labels: Array, batches: list[Any]
-) -> tuple[Array, Array, Array, Array]:
-    """Rows in which each of the batches is one range, with those ranges' starts and ends."""
-    if isinstance(batches[0], slice):
-        starts, ends = [rows.start for rows in batches], [rows.stop for rows in batches]
-        return features, labels, np.array(starts), np.array(ends)
-    order, sizes = np.concatenate(batches), np.array(list(map(len, batches)))
-    shuffled = read_only(features.take(order, axis=0)), read_only(labels[order])
-    return *shuffled, sizes.cumsum() - sizes, sizes.cumsum()
+def _in_groups(
+    features: Array, labels: Array, recipe: Recipe, size: int
+) -> Iterator[tuple[Array, Array, Array, Array]]:
+    """For so many batches at a time: rows in which each is one range, and its start and end."""
+    n_rows, steps = len(labels), recipe.steps(len(labels))
+    selections: Any = recipe.selections(n_rows)
+    epoch = list(islice(selections, steps // recipe.epochs))
+    if isinstance(epoch[0], slice):  # nothing is shuffled, so every epoch is like this one
+        starts, ends = np.array([(rows.start, rows.stop) for rows in epoch]).T
+        for first in range(0, steps, size):
+            places = np.arange(first, min(first + size, steps)) % len(epoch)
+            yield features, labels, starts[places], ends[places]
+        return
+    selections = chain(epoch, selections)
+    while batches := list(islice(selections, size)):
+        order, sizes = np.concatenate(batches), np.array(list(map(len, batches)))
+        shuffled = read_only(features.take(order, axis=0)), read_only(labels[order])
+        yield *shuffled, sizes.cumsum() - sizes, sizes.cumsum()
 
 
 @njit(nogil=True, error_model="numpy")

@@ -4,6 +4,7 @@ import io
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from itertools import chain, islice
 from typing import IO
 
@@ -23,6 +24,7 @@ from lockstep.tables.table import MAX_FILE_BYTES, Chunk, Table, chunk_of, read_a
 from lockstep_spec import InputError
 
 CHUNK_CHARACTERS = 8 << 20  # enough for Polars's threads, and small beside the table
+READS_PER_CHUNK = 16  # small strings reuse their memory, where large ones wait for fresh pages
 LINES_IN_ONE_CELL = 1000  # beyond these, a quote has been left open
 SPARE = 1.1  # on the number of rows that the first lines suggest
 OPENING_LINES = 5000  # searched for the first rows, which blank lines and titles may precede
@@ -31,10 +33,10 @@ OPENING_LINES = 5000  # searched for the first rows, which blank lines and title
 def read_delimited(text: IO[str], size: int, header: bool | None, decimal: str | None) -> Table:
     """`size` is the file's in bytes, or 0 if that is not known."""
     pieces = _pieces(text)
-    first = next(pieces, "")
-    if "\0" in first.partition("\n")[0]:
+    first = next(pieces, b"")
+    lines = list(islice(_lines(first), OPENING_LINES))
+    if lines and "\0" in lines[0]:
         raise UnicodeError
-    lines = list(islice(io.StringIO(first), OPENING_LINES))
     separator = find_separator(lines)
     layout = find_layout(sample(records(lines, separator)), header)
     start = layout.body[0][0]
@@ -42,12 +44,13 @@ def read_delimited(text: IO[str], size: int, header: bool | None, decimal: str |
     def chunks(numeric: Collection[int]) -> Iterator[Chunk]:
         line, mark = start, decimal or table.decimal
         points = Points(separator, settled=bool(mark) or separator not in ";\t")
-        for piece in chain([first[sum(map(len, lines[: start - 1])) :]], read_ahead(pieces)):
+        above = "".join(lines[: start - 1]).encode()
+        for piece in chain([first.removeprefix(above)], read_ahead(pieces)):
             typed = points.settled and mark != ","
             chunk = _parse_quickly(piece, line, separator, layout, numeric if typed else ())
             if chunk is None:
-                chunk = chunk_of(records(io.StringIO(piece), separator, line), layout)
-                line += piece.count("\n") - len(chunk.lines)
+                chunk = chunk_of(records(_lines(piece), separator, line), layout)
+                line += piece.count(b"\n") - len(chunk.lines)
             line += len(chunk.lines)
             points.watch(chunk)
             yield chunk
@@ -58,33 +61,39 @@ def read_delimited(text: IO[str], size: int, header: bool | None, decimal: str |
     return table
 
 
-def _pieces(text: IO[str]) -> Iterator[str]:
-    """The text in pieces that end between rows."""
-    read = 0
-    while piece := text.read(CHUNK_CHARACTERS):
-        open_quote = '"' in piece and piece.count('"') % 2
+def _pieces(text: IO[str]) -> Iterator[bytes]:
+    """The text as UTF-8, in pieces that end between rows."""
+    read, size = 0, max(1, CHUNK_CHARACTERS // READS_PER_CHUNK)
+    while parts := [
+        own.encode() for own in islice(iter(partial(text.read, size), ""), READS_PER_CHUNK)
+    ]:
+        open_quote = sum(part.count(b'"') for part in parts if b'"' in part) % 2
         for _ in range(LINES_IN_ONE_CELL):
             rest = text.readline(MAX_LINE_CHARACTERS)
-            read += len(rest)
             if len(rest) == MAX_LINE_CHARACTERS:
                 raise InputError(f"A line is past the limit of {MAX_LINE_CHARACTERS:,} characters.")
-            piece += rest
+            parts.append(rest.encode())
             if not rest or not (open_quote := (open_quote + rest.count('"')) % 2):
                 break
-        if (read := read + CHUNK_CHARACTERS) > MAX_FILE_BYTES:
+        if (read := read + sum(map(len, parts))) > MAX_FILE_BYTES:
             raise InputError(f"The text is past the limit of {MAX_FILE_BYTES >> 30} GiB.")
-        yield piece
+        yield b"".join(parts)
+
+
+def _lines(piece: bytes) -> Iterator[str]:
+    return map(bytes.decode, io.BytesIO(piece))
 
 
 def _parse_quickly(
-    piece: str, line: int, separator: str, layout: Layout, numeric: Collection[int]
+    piece: bytes, line: int, separator: str, layout: Layout, numeric: Collection[int]
 ) -> Chunk | None:
     """Polars's parser, where it reads a piece as the csv module would: with one row per line."""
-    quoted = '"' in piece
-    if (quoted and ' "' in piece) or (separator == " " and ("  " in piece or "\t" in piece)):
+    quoted = b'"' in piece
+    if (quoted and b' "' in piece) or (separator == " " and (b"  " in piece or b"\t" in piece)):
         return None
-    # After an empty line, since Polars would take text that begins with x^ for zlib.
-    width, data = layout.columns[-1] + 1, f"\n{piece}".encode()
+    # Polars would take text that begins with x^ for zlib, so text gets an empty line first.
+    skipped = 0 if piece[:1].isdigit() or piece[:1] == b"-" else 1
+    width, data = layout.columns[-1] + 1, b"\n" * skipped + piece
     kept = [str(i) for i in layout.columns]
     for numbers in dict.fromkeys([frozenset(kept[i] for i in numeric), frozenset()]):
         # One column more than the table's, for a trailing separator.
@@ -92,7 +101,7 @@ def _parse_quickly(
         with suppress(pl.exceptions.PolarsError):
             cells = pl.read_csv(
                 data,
-                skip_lines=1,
+                skip_lines=skipped,
                 has_header=False,
                 separator=separator,
                 schema=schema,
