@@ -102,6 +102,8 @@ class TensorState(Record):
     """With the distance, at the step that came closest to its budget."""
     reason: str = ""
     """Why it is unjudged."""
+    update_gap: float | None = None
+    """If it is wrong: how far its update lay from the right one, as a share of that one's size."""
     gradient_gap: float | None = None
     """On a mismatch: how far apart its two gradients were, as a share of the reference's."""
 

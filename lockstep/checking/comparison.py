@@ -1,5 +1,6 @@
 """What both kinds of budget produce: how far a run lay from right, and how far it might."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -92,6 +93,15 @@ class Comparison:
 
     def by_quantity(self, reduction: np.ufunc, table: Array) -> Array:
         return reduction.reduceat(table, [span.start for span in self.spans], axis=1)
+
+    def update_gap(self, row: int, quantity: int) -> float | None:
+        """One step's distance as a share of its movement, unless it should not move."""
+        own = (
+            self.step.distance[row, self.spans[quantity]],
+            self.step.movement[row, self.spans[quantity]],
+        )
+        distance, movement = (math.hypot(*values) for values in own)
+        return distance / movement if movement else None
 
     def worst_entry(self, row: int, quantity: int) -> tuple[int, float, float]:
         """The column in which a quantity uses most of its budget, with that distance and budget."""

@@ -220,7 +220,7 @@ def _states(
         _, distance, budget = first.worst_entry(at, 1 + column)
         state = TensorState(tensor.name, "right", tensor.kind, distance=distance, budget=budget)
         if shares[at] > 1:
-            return replace(state, state="wrong")
+            return replace(state, state="wrong", update_gap=first.update_gap(at, 1 + column))
         if tensor.name in excused or not power.accounted_for[steps - 1, column]:
             return replace(state, state="unjudged", reason=excused.get(tensor.name, HIDDEN))
         if tensor.kind == "counter":

@@ -153,22 +153,22 @@ def _still(tensor: TensorState) -> str:
 
 
 def _tensors(result: Result) -> Grid:
-    has_gradients = any(tensor.gradient_gap is not None for tensor in result.tensors)
+    gaps = [
+        name
+        for name in ("update_gap", "gradient_gap")
+        if any(getattr(tensor, name) is not None for tensor in result.tensors)
+    ]
+    columns = ["distance", "budget", "power", *gaps]
 
     def row(tensor: TensorState) -> list[str]:
-        figures = (
-            tensor.distance,
-            tensor.budget,
-            tensor.power,
-            *[tensor.gradient_gap] * has_gradients,
-        )
+        figures = (getattr(tensor, name) for name in columns)
         state = "still" if tensor.state == "right" and tensor.still_from == 1 else tensor.state
         return [tensor.name, *("" if own is None else f"{own:.1e}" for own in figures), state]
 
     title = "Tensors, weakest first"
     if result.first_divergence:
         title = f"Tensors at step {result.first_divergence.step}, worst first"
-    header = ["tensor", "distance", "budget", "power", *["gradient gap"] * has_gradients, ""]
+    header = ["tensor", *(name.replace("_", " ") for name in columns), ""]
     return Grid(title, header, list(map(row, result.tensors)), terminal_rows=TENSORS_SHOWN)
 
 
