@@ -1,7 +1,5 @@
 """The fixed tolerances that people use today, to score beside Lockstep."""
 
-from collections import Counter
-
 import numpy as np
 
 from lockstep.recording.tensors import to_array
@@ -13,7 +11,7 @@ ASSERT_CLOSE = {  # PyTorch's rtol and atol
     "float32": (1.3e-6, 1e-5),
     "float64": (1e-7, 1e-7),
 }
-RULES = ("Lockstep", "assert_close", "absolute 1e-5", "absolute 1e-3")
+RULES = ("assert_close", "absolute 1e-5", "absolute 1e-3")
 
 
 def trajectory(train: Train, problem: Problem, recipe: Recipe) -> Array:
@@ -35,19 +33,12 @@ def is_close(actual: Array, expected: Array, dtype: str) -> bool:
     return np.allclose(actual, expected, *ASSERT_CLOSE[dtype])
 
 
-def rejections(actual: Array, expected: Array, dtype: str) -> Counter[str]:
+def rejections(actual: Array, expected: Array, dtype: str) -> list[str]:
     """Which fixed rules reject a trajectory."""
-    limits = zip(RULES[1:], (ASSERT_CLOSE[dtype], (0, 1e-5), (0, 1e-3)), strict=True)
+    limits = zip(RULES, (ASSERT_CLOSE[dtype], (0, 1e-5), (0, 1e-3)), strict=True)
     same_shape = actual.shape == expected.shape
-    return Counter(
+    return [
         rule
         for rule, (rtol, atol) in limits
         if not (same_shape and np.allclose(actual, expected, rtol, atol))
-    )
-
-
-def row(title: str, counts: Counter[str], of: int) -> str:
-    return f"| {title}, of {of:,} | " + " | ".join(f"{counts[rule]:,}" for rule in RULES) + " |"
-
-
-HEADER = f"| | {' | '.join(RULES)} |\n|---|" + "---:|" * len(RULES)
+    ]

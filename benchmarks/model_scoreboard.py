@@ -8,7 +8,6 @@ one tensor, from a drawn step on, of twice the power that the match stated for t
 
 import argparse
 import os
-from collections import Counter, defaultdict
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, replace
@@ -21,9 +20,10 @@ from benchmarks import fixed
 from benchmarks.models import problems
 from benchmarks.models.problems import Loop, Slip
 from benchmarks.models.sides import port_run, reference_run
+from benchmarks.tally import VERDICTS, Tally
 from lockstep.checking.measured.generators import judge_model
 from lockstep.checking.measured.trials import as_reference
-from lockstep.results import GRAVEST_FIRST, Result
+from lockstep.results import Result
 from lockstep.running.launcher import launching
 from lockstep.running.side import Side
 from lockstep.running.subjects import Generator
@@ -43,7 +43,7 @@ class Scored:
     row: str
     about: str
     result: Result
-    fixed_rules: Counter[str]
+    fixed_rules: list[str]
     slip: Slip | None
 
     @property
@@ -108,14 +108,10 @@ def score_some(seed: int, draws: list[tuple[int, bool]]) -> list[Scored]:
 
 
 def show(found: list[Scored]) -> None:
-    rules = fixed.RULES[1:]
-    counts: dict[str, Counter[str]] = defaultdict(Counter)
+    tally = Tally(ROWS.values(), [*VERDICTS, *fixed.RULES])
     for own in found:
-        counts[own.row].update(own.fixed_rules + Counter(["runs", own.result.verdict]))
-    columns = ["runs", *GRAVEST_FIRST, *rules]
-    print(f"\n| | {' | '.join(columns)} |\n|---|" + "---:|" * len(columns))
-    for row, title in ROWS.items():
-        print(f"| {title} | " + " | ".join(str(counts[row][column]) for column in columns) + " |")
+        tally.add(ROWS[own.row], own.result.verdict, *own.fixed_rules)
+    print(f"\n{tally}")
     print(f"Matches on a fault of twice their power: {sum(own.breaks_promise for own in found)}")
     matches = [own.result for own in found if own.row == "correct" and own.result.power]
     used = max(result.tolerance_used or 0 for result in matches)

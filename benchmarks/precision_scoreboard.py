@@ -8,7 +8,6 @@ With `--device gpu` both sides run there, and no port is in Keras.
 
 import argparse
 import os
-from collections import Counter, defaultdict
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
@@ -18,10 +17,11 @@ import numpy as np
 
 from benchmarks import fixed
 from benchmarks.precision import jobs, sides
+from benchmarks.tally import VERDICTS, Tally
 from lockstep.checking.measured.generators import judge_model
 from lockstep.checking.measured.trials import as_reference
 from lockstep.recording.tensors import to_array
-from lockstep.results import GRAVEST_FIRST, Result
+from lockstep.results import Result
 from lockstep.running.devices import SHARED_GPU
 from lockstep.running.launcher import launching
 from lockstep.running.side import Side
@@ -124,18 +124,15 @@ def score_some(seed: int, device: str, draws: list[tuple[str, int]]) -> list[Sco
                 about = job.family, job.precision, job.optimizer, drawn.variant, drawn.fault
                 print(f"{result.verdict}: {group} {number}", *about, result.message, flush=True)
             used = result.tolerance_used if result.verdict == "match" and not drawn.fault else 0
-            scores.append((drawn.row, ["runs", result.verdict, *rejected_by(drawn)], used))
+            scores.append((drawn.row, [result.verdict, *rejected_by(drawn)], used))
     return scores
 
 
 def show(scores: list[Score]) -> None:
-    counts: dict[str, Counter[str]] = defaultdict(Counter)
+    tally = Tally(sorted({row for row, _, _ in scores}), [*VERDICTS, *RULES])
     for row, columns, _ in scores:
-        counts[row].update(columns)
-    columns = ["runs", *GRAVEST_FIRST, *RULES]
-    print(f"\n| | {' | '.join(columns)} |\n|---|" + "---:|" * len(columns))
-    for row in sorted(counts):
-        print(f"| {row} | " + " | ".join(str(counts[row][column]) for column in columns) + " |")
+        tally.add(row, *columns)
+    print(f"\n{tally}")
     print(f"Largest share of a budget that a correct run used: {max(s[2] for s in scores):.0%}")
 
 

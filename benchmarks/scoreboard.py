@@ -1,11 +1,13 @@
 """Score `check` on drawn problems: false alarms, faults caught, and causes named.
 
 python -m benchmarks.scoreboard [--seed 0] [--correct 2000] [--faulty 1000]
+
+Each drawn run lands in one row of the verdicts. Each faulty one lands in one row of the causes for
+its own data, and every third in one more for the built-in suite. No other name is forgiven.
 """
 
 import argparse
 import warnings
-from collections import Counter
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -14,6 +16,7 @@ import numpy as np
 import impl_numpy
 from benchmarks import fixed, spellings
 from benchmarks.blind import correct, faulty
+from benchmarks.tally import VERDICTS, Tally
 from lockstep import Problem, Recipe
 from lockstep.cases import Case, problem_of, safe_rate, suite, with_rate
 from lockstep.checking.logistic.examination import judge_port
@@ -25,16 +28,15 @@ from lockstep_spec import Array, Steps, Train
 MOST_VALUES = 3_000_000
 MOST_STEPS = 60
 
-# Ids that describe one and the same arithmetic under some recipe.
-EQUAL_ARITHMETIC = {
-    "sum-not-mean": {"learning-rate", "adam-epsilon"},  # Adam divides a scale out, but for epsilon
-    "gradient-sign": {"learning-rate"},
-    "momentum-average": {"learning-rate"},
-    "learning-rate": {"momentum-average"},  # a tenth of the rate
-    "padded-shards": {"mean-of-means"},  # when the short shard has one row
-    "worker-scaling": {"learning-rate"},
-    "last-batch": {"learning-rate"},  # when there is only a short batch
+ROWS = {
+    "correct": "Correct ports",
+    "long sum": "Correct long sums",
+    "faulty": "Faults",
+    "last bits": "Faults that moved only the last bits",
+    "no bit": "Faults that changed no bit",
+    "raises": "Faults under which the port raises",
 }
+NAMED = "Its cause alone", "Its cause and another", "Only another", "No cause", "No mismatch"
 
 
 def draw(random: np.random.Generator, most_rows: int) -> Case:
@@ -79,20 +81,10 @@ def long_sum(random: np.random.Generator) -> Case:
 
 @dataclass
 class Score:
-    runs: Counter[str] = field(default_factory=Counter)
-    rejected: dict[str, Counter[str]] = field(default_factory=dict)
+    verdicts: Tally = field(default_factory=lambda: Tally(ROWS.values(), [*VERDICTS, *fixed.RULES]))
+    causes: Tally = field(default_factory=lambda: Tally([], NAMED))
     surprises: list[str] = field(default_factory=list)
     most_used: float = 0.0
-
-    def add(self, kind: str, verdict: str, others: Counter[str]) -> None:
-        self.runs["all"] += 1
-        if verdict in ("inconclusive", "error"):
-            self.runs[verdict] += 1
-            return
-        self.runs[kind] += 1
-        self.rejected.setdefault(kind, Counter()).update(
-            others + Counter(Lockstep=int(verdict == "mismatch"))
-        )
 
 
 def judged(
@@ -116,7 +108,8 @@ def score_correct(
         case = draw(random, most_rows) if number < runs else long_sum(random)
         verdict, used, _ = judged(side, ports[name], case)
         actual, expected = (_trajectory(port, case) for port in (ports[name], impl_numpy.train))
-        score.add(kind, verdict, fixed.rejections(actual, expected, case.recipe.dtype))
+        rejections = fixed.rejections(actual, expected, case.recipe.dtype)
+        score.verdicts.add(ROWS[kind], verdict, *rejections)
         score.most_used = max(score.most_used, used if verdict == "match" else 0)
         if verdict != "match":
             score.surprises.append(f"{verdict}: correct run {number}, {name}")
@@ -133,38 +126,45 @@ def score_faulty(
             case = draw(random, rows)
         if fault in spellings.WORKER_FAULTS:
             case = replace(case, recipe=replace(case.recipe, workers=int(random.integers(2, 6))))
-        try:
-            actual, base = (_trajectory(port, case) for port in (fault.train, fault.base))
-        except RuntimeError:  # the faulty port itself refuses its own NaN
-            continue
-        expected = _trajectory(impl_numpy.train, case)
-        change = _change(
-            actual, base, _trajectory(spellings.PORTS["left-to-right"], case), case.recipe.dtype
-        )
-        if change is None:
-            continue
-        kind = "faulty" if change or "rate-off" in fault.name else "last bits"
+        kind, rejections = _effect(fault, case)
         verdict, _, causes = judged(side, fault.train, case)
-        score.add(kind, verdict, fixed.rejections(actual, expected, case.recipe.dtype))
-        if verdict != "mismatch" and kind == "faulty":
-            score.surprises.append(f"{verdict}: faulty run {number}, {fault.name}")
-        _score_causes(score, "data", number, fault, verdict, causes)
+        score.verdicts.add(ROWS[kind], verdict, *rejections)
+        if (kind, verdict == "mismatch") in (("faulty", False), ("no bit", True)):
+            score.surprises.append(f"{verdict}: faulty run {number}, {fault.name}, {kind}")
+        _score_causes(score, "drawn data", number, fault, verdict, causes)
         if number % 3 == 0:
             verdict, _, causes = judged(side, fault.train, case, on_suite=True)
-            _score_causes(score, "suite", number, fault, verdict, causes)
+            _score_causes(score, "built-in suite", number, fault, verdict, causes)
+
+
+def _effect(fault: faulty.Fault, case: Case) -> tuple[str, list[str]]:
+    """The fault's row, and the fixed rules that reject it."""
+    try:
+        actual, base = (_trajectory(port, case) for port in (fault.train, fault.base))
+    except RuntimeError:  # the faulty port itself refuses its own NaN, which fails any test
+        return "raises", list(fixed.RULES)
+    dtype = case.recipe.dtype
+    rejections = fixed.rejections(actual, _trajectory(impl_numpy.train, case), dtype)
+    if np.array_equal(actual, base, equal_nan=True):
+        return "no bit", rejections
+    respelled = _trajectory(spellings.PORTS["left-to-right"], case)
+    is_plain = "rate-off" in fault.name or _is_beyond_spelling(actual, base, respelled, dtype)
+    return "faulty" if is_plain else "last bits", rejections
 
 
 def _score_causes(
     score: Score, where: str, number: int, fault: faulty.Fault, verdict: str, causes: list[str]
 ) -> None:
+    alone, with_another, only_another, no_cause, no_mismatch = NAMED
+    others = set(causes) - {fault.cause}
     if verdict != "mismatch":
-        return
-    allowed = {fault.cause, *EQUAL_ARITHMETIC.get(fault.cause or "", ())}
-    right, wrong = fault.cause in causes, bool(set(causes) - allowed)
-    score.runs.update(
-        {f"catalogued {where}": bool(fault.cause), f"named {where}": right, "misnamed": wrong}
-    )
-    if wrong or (fault.cause and not right):
+        column = no_mismatch
+    elif fault.cause in causes:
+        column = with_another if others else alone
+    else:
+        column = only_another if others else no_cause
+    score.causes.add(f"{'Catalogued' if fault.cause else 'Other'} faults, on the {where}", column)
+    if others or (fault.cause and column == no_cause):
         score.surprises.append(f"causes {causes}: faulty run {number} on the {where}, {fault.name}")
 
 
@@ -172,15 +172,13 @@ def _trajectory(port: Train, case: Case) -> Array:
     return fixed.trajectory(port, case.problem, case.recipe)
 
 
-def _change(actual: Array, base: Array, other: Array, dtype: str) -> bool | None:
-    """None for equal bits. True if the fault moved the run further than a change of spelling.
+def _is_beyond_spelling(actual: Array, base: Array, other: Array, dtype: str) -> bool:
+    """Whether a fault moved the run further than a change of spelling does.
 
     That is: by over 100 units in the last place, and ten times as far as another correct port is.
     """
     if actual.shape != base.shape:
         return True
-    if np.array_equal(actual, base, equal_nan=True):
-        return None
     rounding = 100 * np.finfo(dtype).eps * np.abs(base).max(axis=1).clip(1)
     spelling = np.maximum.accumulate(np.abs(other - base).max(axis=1))
     return bool((~(np.abs(actual - base).max(axis=1) <= np.maximum(rounding, 10 * spelling))).any())
@@ -227,22 +225,7 @@ def main() -> None:
         parser.add_argument(f"--{name}", type=int, default=default)
     arguments = parser.parse_args()
     score = run(arguments.seed, arguments.correct, arguments.faulty)
-    runs = score.runs
-    titles = {
-        "correct": "Correct runs rejected",
-        "long sum": "Correct long sums rejected",
-        "faulty": "Faulty runs caught",
-        "last bits": "Faults that moved only the last bits, caught",
-    }
-    print(*score.surprises, "", fixed.HEADER, sep="\n")
-    for kind in score.rejected:
-        print(fixed.row(titles[kind], score.rejected[kind], runs[kind]))
-    for where in "data", "suite":
-        print(
-            f"Right cause on the {where}: {runs[f'named {where}']} of {runs[f'catalogued {where}']}"
-        )
-    print(f"Causes named that the port does not have: {runs['misnamed']}")
-    print(f"Inconclusive: {runs['inconclusive']}, errors: {runs['error']}, of {runs['all']}")
+    print(*score.surprises, "", score.verdicts, "", score.causes, "", sep="\n")
     print(f"Largest share of a budget that a correct run used: {score.most_used:.0%}")
 
 

@@ -6,37 +6,37 @@ python -m benchmarks.script_scoreboard [WORD]    # only the rows that have this 
 import csv
 import os
 import sys
-import time
-from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import lockstep
+from benchmarks.tally import VERDICTS, Tally
 
 FOLDER = Path(__file__).with_name("scripts")
+ELSEWHEN = "mismatch, at another step"
 
 
-def outcome_of(result, wrong_step: int | None) -> str:
-    if result.verdict != "mismatch" or wrong_step is None:
-        return result.verdict
-    step = result.first_divergence.step
-    when = "at its step" if step == wrong_step else "later" if step > wrong_step else "too early"
-    return f"mismatch {when}"
+def score(case: dict[str, str]) -> tuple[str, str]:
+    """Its row and its column."""
+    wrong_step = int(case["first_wrong_step"] or 0)
+    result = lockstep.diff(case["reference"], case["port"])
+    row, column = "Faulty ports" if wrong_step else "Correct ports", result.verdict
+    if wrong_step and column == "mismatch" and result.first_divergence.step != wrong_step:
+        column = ELSEWHEN
+    print(row, column, case["port"], *result.causes, sep=" | ", flush=True)
+    return row, column
 
 
 def main() -> None:
     os.chdir(FOLDER)
+    os.environ["OMP_NUM_THREADS"] = "1"
     with Path("cases.csv").open() as file:
-        rows = [row for row in csv.DictReader(file) if "".join(sys.argv[1:]) in str(row)]
-    counts = Counter()
-    for row in rows:
-        wrong_step, began = int(row["first_wrong_step"] or 0) or None, time.perf_counter()
-        result = lockstep.diff(row["reference"], row["port"])
-        key = "faulty" if wrong_step else "correct", outcome_of(result, wrong_step)
-        counts[key] += 1
-        seconds = time.perf_counter() - began
-        print(*key, row["port"], *result.causes, f"{seconds:.0f} s", sep=" | ", flush=True)
-    for (kind, outcome), count in sorted(counts.items()):
-        print(f"{kind}: {outcome}: {count}")
+        cases = [case for case in csv.DictReader(file) if "".join(sys.argv[1:]) in str(case)]
+    tally = Tally([], [*VERDICTS, ELSEWHEN])
+    with ThreadPoolExecutor(2) as pool:
+        for scored in pool.map(score, cases):
+            tally.add(*scored)
+    print(f"\n{tally}")
 
 
 if __name__ == "__main__":

@@ -9,7 +9,6 @@ import pytest
 import impl_numpy
 from benchmarks import spellings
 from benchmarks.blind import correct, faulty
-from benchmarks.scoreboard import EQUAL_ARITHMETIC
 from impl_numpy.optimizer import OPTIMIZERS
 from lockstep import Recipe
 from lockstep.cases import Case, generated, suite
@@ -25,6 +24,15 @@ RECIPES = [
 ]
 
 
+def equal_arithmetic(cause, recipe):
+    """The ids that describe the very same updates under this recipe."""
+    if cause == "sum-not-mean" and not (recipe.l2 or recipe.batch_size):
+        return {"adam-epsilon" if recipe.optimizer == "adam" else "learning-rate"}
+    if cause in ("momentum-average", "gradient-sign"):  # a tenth of the rate, or its negative
+        return {"learning-rate"}
+    return set()
+
+
 @pytest.mark.parametrize("fault", faulty.FAULTS, ids=lambda fault: fault.name)
 def test_suite_names_the_cause_and_the_port_matches_without_it(judged, fault):
     recipes = list(filter(fault.applies, RECIPES))
@@ -32,7 +40,7 @@ def test_suite_names_the_cause_and_the_port_matches_without_it(judged, fault):
         outcome, diagnoses = judged(fault.train, suite(recipe), "float64")
         named = {diagnosis.id for diagnosis in diagnoses}
         assert outcome.verdict == "mismatch"
-        assert named - EQUAL_ARITHMETIC.get(fault.cause, set()) == {fault.cause} - {None}, recipe
+        assert named - equal_arithmetic(fault.cause, recipe) == {fault.cause} - {None}, recipe
         assert judged(fault.base, suite(recipe), "float64")[0].verdict == "match", recipe
 
 

@@ -259,15 +259,15 @@ def test_a_wrong_step_outranks_a_later_error():
 
 def test_scoreboard_slice():
     score = scoreboard.run(seed=1, n_correct=50, n_faulty=70, most_rows=3000, frameworks=False)
-    assert score.rejected["correct"]["Lockstep"] == score.rejected["long sum"]["Lockstep"] == 0
-    assert score.rejected["faulty"]["Lockstep"] == score.runs["faulty"] > 40
-    assert (score.runs["correct"], score.runs["long sum"]) == (49, 1)
-    assert [score.runs[kind] for kind in ("misnamed", "error")] == [0, 0]
-    assert (
-        score.surprises[0] == "inconclusive: correct run 23, numpy"
-    )  # one row, at which the loss is flat
-    assert score.runs["inconclusive"] == 1
-    assert score.runs["named data"] >= 0.9 * score.runs["catalogued data"] > 30
+    verdicts = {kind: score.verdicts.counts[row] for kind, row in scoreboard.ROWS.items()}
+    assert sum(row["Runs"] for row in verdicts.values()) == 50 + 1 + 70
+    assert (verdicts["correct"]["match"], verdicts["long sum"]["match"]) == (49, 1)
+    # It has one row, at which the loss is flat.
+    assert score.surprises[0] == "inconclusive: correct run 23, numpy"
+    assert verdicts["faulty"]["mismatch"] == verdicts["faulty"]["Runs"] > 40
+    named = score.causes.counts["Catalogued faults, on the drawn data"]
+    assert named["Its cause alone"] > 30
+    assert named["Only another"] == 0
 
 
 def test_a_further_tensor_is_named_as_unjudged():
