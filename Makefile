@@ -1,13 +1,17 @@
 PYTHON ?= python3
 BIN = .venv/bin
+PYTEST = OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4
 
-.PHONY: run test lint docs
+.PHONY: run test test-slow lint docs
 
 run: .venv/installed  ## Train the example on all three backends
 	$(BIN)/lockstep compare
 
 test: .venv/installed
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4
+	$(PYTEST) -m "not slow"
+
+test-slow: .venv/installed  ## Whole scripts, several frameworks at once, clusters and pages
+	$(PYTEST) -m slow
 
 lint: .venv/installed
 	$(BIN)/ruff check

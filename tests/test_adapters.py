@@ -14,6 +14,8 @@ from lockstep.running.launcher import launching
 from lockstep.running.scripts import Script
 from lockstep.running.subjects import LiveScript
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def beside_the_scripts(job_scripts, monkeypatch):

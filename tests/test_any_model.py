@@ -345,3 +345,9 @@ def test_a_tensor_that_is_yielded_as_a_copy_is_not_taken_for_pinned(checked):
     result = checked(partial(partly, fault="spelling"), partly, *setup())
     assert (result.verdict, result.method) == ("match", "pinned")
     assert "yields copies of hidden, which" in result.message
+
+
+def test_a_wrong_update_comes_with_its_size(checked):
+    result = checked(partial(network, fault="rate"), network, *setup())
+    assert [tensor.update_gap for tensor in result.tensors] == pytest.approx([0.01, 0.01])
+    assert "update gap" in str(result)

@@ -10,6 +10,8 @@ import pytest
 
 import lockstep
 
+pytestmark = pytest.mark.slow
+
 
 def in_torch(fault=None):
     import torch
@@ -48,7 +50,7 @@ def in_keras(fault=None):
     ("train", "fault"),
     [
         *((in_torch, fault) for fault in ("no-mask", "no-grad", "autocast", "gates")),
-        pytest.param(in_keras, "frozen", marks=pytest.mark.slow),
+        (in_keras, "frozen"),
     ],
 )
 def test_the_line_to_change_is_named(train, fault):

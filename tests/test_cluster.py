@@ -14,6 +14,8 @@ import pytest
 
 import lockstep
 
+pytestmark = pytest.mark.slow
+
 
 def launch(backend, rank, arguments):
     if backend == "torch":

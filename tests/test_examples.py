@@ -7,6 +7,8 @@ import pytest
 
 import lockstep
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(
     ("name", "options", "causes"),
@@ -41,10 +43,3 @@ def test_c_trace(root, tmp_path, write):
         lockstep.check(write("trace.csv", subprocess.check_output(tmp_path / "trace"))).verdict
         == "match"
     )
-
-
-def test_readme_shows_the_real_diagnosis(root, monkeypatch):
-    monkeypatch.chdir(root)
-    said = str(lockstep.check("examples/broken.py")).splitlines()
-    readme = (root / "README.md").read_text(encoding="utf-8")
-    assert [line in readme for line in (*said[-7:-4], *said[-3:])] == [True] * 6

@@ -9,6 +9,8 @@ import lockstep
 from tests import small_model
 from tests.loop import by_hand, in_keras, in_torch, set_up
 
+pytestmark = pytest.mark.slow
+
 plain = partial(in_torch, decays=(0, 0), clip=None)
 sgd = partial(plain, optimizer="SGD", options={"momentum": 0.9})
 rmsprop = partial(plain, optimizer="RMSprop")

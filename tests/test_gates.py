@@ -15,6 +15,8 @@ from lockstep.recording.formats import FLOAT32, TF32
 from lockstep.recording.values import Quantity, Recording
 from tests.small_model import WIDTH, in_jax, in_keras, in_torch, set_up
 
+pytestmark = pytest.mark.slow
+
 in_each_framework = pytest.mark.parametrize(
     "train", [partial(in_torch, parts=2), in_keras, in_jax], ids=["torch", "keras", "jax"]
 )

@@ -16,6 +16,8 @@ import lockstep
 from lockstep.recording.scripts import files
 from lockstep.recording.scripts.overlay import Overlay
 
+pytestmark = pytest.mark.slow
+
 OLD = b"the user's own"
 NAMES = st.sampled_from(
     ["a", "b", "new", "d", "d/a", "d/new", "d/e", "d/e/a", "new/a", "link", "to-d/a"]

@@ -10,6 +10,8 @@ from lockstep.cases import suite
 from tests import blocks
 from tests.blocks import in_flax, in_keras, in_torch, set_up
 
+pytestmark = pytest.mark.slow
+
 FORWARD, BACKWARD = "forward pass", "backward pass"
 IN_EVERY_FRAMEWORK = {
     "epsilon": (FORWARD, "1/norm"),

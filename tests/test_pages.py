@@ -18,6 +18,8 @@ from lockstep.cases import generated
 from lockstep.reporting.figures import figures
 from tests.blocks import in_torch, set_up
 
+pytestmark = pytest.mark.slow
+
 MARKUP = "<img src=x onerror=alert(1)></script><b>&amp;"
 
 

@@ -14,6 +14,8 @@ from lockstep.checking.measured.pairing.proposals import proposals
 from lockstep.recording.formats import BFLOAT16, FLOAT32
 from lockstep.recording.values import Opening, Quantity, Recording, Use
 
+pytestmark = pytest.mark.slow
+
 
 def survey(tensors, framework):
     """The tensors are used in the order in which they are given."""

@@ -15,6 +15,8 @@ from lockstep import Problem, Recipe
 from lockstep.checking.measured import side_by_side
 from lockstep.recording.trees import with_arrays
 
+pytestmark = pytest.mark.slow
+
 
 @dataclass(frozen=True)
 class Regression:

@@ -13,6 +13,8 @@ from lockstep.recording.plan import Plan
 from lockstep.recording.recorder import Recorder
 from tests.small_model import in_jax, in_keras, in_torch, set_up
 
+pytestmark = pytest.mark.slow
+
 dropping = partial(in_torch, dropout=0.2)
 
 

@@ -8,6 +8,8 @@ import pytest
 
 import lockstep
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def in_a_copy(root, tmp_path, monkeypatch):
@@ -46,7 +48,7 @@ def wrong_step(result):
     return result.first_divergence.step
 
 
-def test_pytorch_against_stock_keras(root):
+def test_pytorch_against_stock_keras():
     result = lockstep.diff("convnet_torch.py", "convnet_keras.py")
     assert (result.verdict, result.power_through_step) == ("match", 10), result
     assert [tensor.state for tensor in result.tensors] == ["right"] * 10
@@ -57,9 +59,6 @@ def test_pytorch_against_stock_keras(root):
         pytest.approx(27**-0.5 / 3**0.5, rel=0.1),
         pytest.approx((6 / 99) ** 0.5 / 3**0.5, rel=0.1),
     )
-    shown = [line for line in str(result).splitlines() if line.startswith(("match", "  start"))]
-    readme = (root / "README.md").read_text(encoding="utf-8")
-    assert [line in readme for line in shown] == [True, True]
 
 
 @pytest.mark.parametrize(

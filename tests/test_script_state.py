@@ -6,6 +6,8 @@ import pytest
 
 import lockstep
 
+pytestmark = pytest.mark.slow
+
 
 def train(*ways):
     import copy

@@ -9,6 +9,8 @@ import lockstep
 from lockstep import InputError
 from lockstep.running.scripts import Script
 
+pytestmark = pytest.mark.slow
+
 OPENING = "import os, sys, time\nimport torch\nweights = torch.ones(3, requires_grad=True)\n"
 LOOP = """optimizer = torch.optim.SGD([weights], 0.1)
 for step in range(1, 4):

@@ -10,6 +10,8 @@ from lockstep.recording import fingerprints
 from lockstep.running.scripts import Script
 from lockstep.running.subjects import LiveScript
 
+pytestmark = pytest.mark.slow
+
 TRAIN = """import torch
 from model import RATE
 weights = torch.ones(3, requires_grad=True)

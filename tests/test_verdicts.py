@@ -105,6 +105,7 @@ def slipping(problem, recipe, name, first, share):
         yield loss, parameters
 
 
+@pytest.mark.slow
 @given(seed=st.integers(0, 10**6), sign=st.sampled_from([-1, 1]), late=st.booleans())
 def test_an_error_of_twice_a_tensors_power_is_caught_from_any_step(judged, seed, sign, late):
     random = np.random.default_rng(seed)
@@ -257,6 +258,7 @@ def test_a_wrong_step_outranks_a_later_error():
     assert lockstep.check(train).verdict == "mismatch"
 
 
+@pytest.mark.slow
 def test_scoreboard_slice():
     score = scoreboard.run(seed=1, n_correct=50, n_faulty=70, most_rows=3000, frameworks=False)
     verdicts = {kind: score.verdicts.counts[row] for kind, row in scoreboard.ROWS.items()}
