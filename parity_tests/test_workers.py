@@ -12,6 +12,8 @@ from lockstep.cases import example
 from lockstep.checking.logistic.examination import observe
 from lockstep.checking.logistic.summing_up import compare_sides
 
+pytestmark = pytest.mark.slow
+
 TEAMS = list(product(["tf", "torch"], ["cpu", "gpu"], [2, 3, 4]))
 
 

@@ -16,6 +16,8 @@ import pytest
 
 import lockstep
 
+pytestmark = pytest.mark.slow
+
 HEAD = (
     "import os, subprocess, sys, time\ndef train(problem, recipe):\n    print('hello from the "
     "port')\n"
