@@ -53,14 +53,14 @@ def _in_groups(
     """For so many batches at a time: rows in which each is one range, and its start and end."""
     n_rows, steps = len(labels), recipe.steps(len(labels))
     selections: Any = recipe.selections(n_rows)
-    epoch = list(islice(selections, steps // recipe.epochs))
-    if isinstance(epoch[0], slice):  # nothing is shuffled, so every epoch is like this one
+    selections = chain([opening := next(selections)], selections)
+    if isinstance(opening, slice):  # nothing is shuffled, so every epoch is like the first
+        epoch = islice(selections, steps // recipe.epochs)
         starts, ends = np.array([(rows.start, rows.stop) for rows in epoch]).T
         for first in range(0, steps, size):
-            places = np.arange(first, min(first + size, steps)) % len(epoch)
+            places = np.arange(first, min(first + size, steps)) % len(starts)
             yield features, labels, starts[places], ends[places]
         return
-    selections = chain(epoch, selections)
     while batches := list(islice(selections, size)):
         order, sizes = np.concatenate(batches), np.array(list(map(len, batches)))
         shuffled = read_only(features.take(order, axis=0)), read_only(labels[order])
