@@ -2,8 +2,11 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from typing import get_args
 
-VERDICTS = "match", "mismatch", "inconclusive", "error"
+from lockstep.results import Verdict
+
+VERDICTS = get_args(Verdict)
 
 
 class Tally:
