@@ -38,7 +38,7 @@ else:
     model = AutoModelForSequenceClassification.from_pretrained(name, **options)
 model = model.double() if "float64" in words else model
 optimizer = torch.optim.AdamW(model.parameters(), 5e-5, weight_decay=0.01 + ("decay" in words))
-for _ in range(3 if name == "bert-base" else 10):
+for _ in range(0 if "no-steps" in words else 3 if name == "bert-base" else 10):
     tokens = torch.randint(1000, 20000, (8, 32))
     optimizer.zero_grad()
     model(tokens, labels=tokens if "gpt" in name else tokens[:, 0] % 2).loss.backward()
@@ -59,6 +59,8 @@ def rows(name: str, source: str, reference: str, ports: dict[str, str], steps: i
     """`ports` are further arguments, each with its title. The first is a correct port's."""
     with tempfile.TemporaryDirectory() as folder:
         (script := Path(folder, "train.py")).write_text(source)
+        idle = [reference, "no-steps"] if source is PRETRAINED else reference.split()
+        run(script, *idle)  # a first run reads its libraries from the disk
         plain = [run(script, *f"{reference} {own}".split()) for own in ("", next(iter(ports)))]
         both = sum(own.cpu_seconds for own in plain)
 
@@ -68,8 +70,10 @@ def rows(name: str, source: str, reference: str, ports: dict[str, str], steps: i
 
         show(f"{name}: one plain run of each side", both, plain[0].megabytes)
         if source is PRETRAINED:
-            wide = run(script, reference, "float64")
-            show("… and one of each in float64", both + 2 * wide.cpu_seconds, wide.megabytes)
+            wide, setting_up = run(script, reference, "float64"), run(script, *idle).cpu_seconds
+            four_runs = both + 2 * wide.cpu_seconds
+            show("… and one of each in float64", four_runs, wide.megabytes)
+            show("… if those four set up only once", four_runs - 3 * setting_up, wide.megabytes)
         for number, (port, title) in enumerate(ports.items()):
             sides = f"{script} {reference}", f"{script} {reference} {port}"
             judged = run("-m", "lockstep", "diff", *sides, "--steps", steps, statuses=(number > 0,))

@@ -1,5 +1,7 @@
 """The commands. Each only passes its options to the function of the same name, and prints."""
 
+import atexit
+import gc
 import json
 import signal
 import sys
@@ -252,6 +254,7 @@ def main() -> None:
             signal.signal(stop, lambda number, frame: sys.exit(128 + number))
     for stream in sys.stdout, sys.stderr:
         stream.reconfigure(errors="replace")  # type: ignore[union-attr]
+    atexit.register(gc.freeze)  # a last search for garbage would take a sixth of a short command
     try:
         # A script's line that begins with -m would be read as options.
         words = [f"python {word}" if word.startswith("-m ") else word for word in sys.argv[1:]]

@@ -95,8 +95,11 @@ class Surface:
             return slope if self.loss == "cross-entropy" else 2 * slope**2
 
         if logits is None:
-            return weights_at(np.zeros(1)) * self.gram + np.diag(self.penalty)
-        return self._moments(lambda rows: weights_at(logits[rows])) + np.diag(self.penalty)
+            hessian = weights_at(np.zeros(1)) * self.gram
+        else:
+            hessian = self._moments(lambda rows: weights_at(logits[rows]))
+        hessian[np.diag_indices_from(hessian)] += self.penalty
+        return hessian
 
     def _moments(self, weights_of: Callable[[slice], Array]) -> Array:
         """Σ weight·x·xᵀ, with a 1 appended to each row x."""
@@ -204,10 +207,10 @@ def solve(curvature: Array, right: Array) -> Array:
     """Solve on a unit diagonal, so that the columns' scales cost no digits. NaN if singular."""
     with np.errstate(all="ignore"):
         scale = 1 / np.sqrt(np.diag(curvature))
+        scaled = curvature * scale
+        scaled *= scale[:, None]
         try:
-            return (
-                scale * np.linalg.solve(curvature * np.outer(scale, scale), (scale * right.T).T).T
-            ).T
+            return (scale * np.linalg.solve(scaled, (scale * right.T).T).T).T
         except np.linalg.LinAlgError:
             return np.full(right.shape, np.nan)
 

@@ -65,8 +65,11 @@ class Coded:
         pairs = np.zeros(size * size)
         for one, other in combinations(self.codes, 2):
             np.add.at(pairs, one * size + other, of_rows)
-        upper = pairs.reshape(size, size)[:-1, :-1] * np.outer(self.heights, self.heights)
-        moments = upper + upper.T + np.diag(self._of_codes(of_rows) * self.heights)
+        upper = pairs.reshape(size, size)[:-1, :-1]
+        moments = upper + upper.T
+        moments *= self.heights  # in place, since a new matrix takes longer than its arithmetic
+        moments *= self.heights[:, None]
+        np.fill_diagonal(moments, self._of_codes(of_rows) * self.heights)
         weighted = self.numbers.T * of_rows
         for place, column in zip(self.numeric, weighted, strict=True):
             moments[place] = moments[:, place] = self._of_codes(column)

@@ -1,7 +1,9 @@
 """From two scripts, either of which may be a stored recording, to the result of `diff`."""
 
+import ctypes
 import gc
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -107,7 +109,7 @@ def judge_scripts(
 
     aligned, may_be_crossed = sides.aligned(choice.proposal), _may_be_crossed(sides, choice)
     del sides
-    gc.collect()  # the surveys and the pairing's pieces hold eight copies of the model
+    _give_memory_back()
     gated = _examined(aligned, choice, steps, dtype, pins_path)
     examination = choice.unless_a_guess(in_view_of_randomness(gated.deciding))
     examination = in_view_of_copies(in_view_of_late_changes(examination))
@@ -124,6 +126,13 @@ def judge_scripts(
             remarks.append(f"The printed losses differ: {printed.detail}.")
     result = result_of(finding, remarks, gated)
     return replace(result, pairing=paired)
+
+
+def _give_memory_back() -> None:
+    """The surveys and the pairing's pieces held eight copies of the model, and glibc keeps two."""
+    gc.collect()
+    with suppress(AttributeError, TypeError):  # another C library
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _examined(
