@@ -186,14 +186,18 @@ def case_under(
 
 PROBE_BATCH = 12  # rows: few enough for short sums, and enough for three or four workers
 PROBE_SHRINK = 2.0**-20  # a power of two changes no digit
+SMALL_FEATURES = "small-features"
+SMALL_FEATURES_STEPS = 30  # in which the bias grows, even at a low rate
 
 
 def probes(case: Case) -> list[Case]:
-    """Runs on a few of a case's rows, which win back the power that long sums cost.
+    """Runs on a few of a case's rows, which show what its own rounding hides.
 
     `few-rows` shortens the sums over rows. `small-start` also shrinks the start, which quiets the
-    sums over features and the rounding of the parameters themselves. Both keep the case's
-    remainders by batch size and by workers, so they ask for nothing that the case does not.
+    sums over features and the rounding of the parameters themselves. `small-features` brings out
+    a recipe's small terms: Adam's epsilon, and a penalty on the bias, which its labels make grow.
+    All keep the case's remainders by batch size and by workers, so they ask for nothing that the
+    case does not.
     """
     recipe, whole = case.recipe, case.n_rows
 
@@ -208,13 +212,22 @@ def probes(case: Case) -> list[Case]:
         n_rows = min(2, whole // recipe.batch_size) * batch + last
         recipe = replace(recipe, batch_size=batch)
     few = subset(case.problem, np.linspace(0, whole - 1, n_rows).round().astype(int))
-    small = problem_of(few.features, few.labels, case.start * PROBE_SHRINK, recipe.dtype)
-    wanted = [("few-rows", few, n_rows < whole), ("small-start", small, case.start.any())]
-    return [
-        Case(name, problem, recipe, case.first_steps, is_probe=True)
-        for name, problem, new in wanted
-        if new
-    ]
+    small_start = case.start * PROBE_SHRINK
+
+    def probe(name: str, features: Array, labels: Array, start: Array) -> Case:
+        problem = problem_of(features, labels, start, recipe.dtype)
+        return Case(name, problem, recipe, case.first_steps, is_probe=True)
+
+    found = []
+    if n_rows < whole:
+        found.append(probe("few-rows", few.features, few.labels, case.start))
+    if case.start.any():
+        found.append(probe("small-start", few.features, few.labels, small_start))
+    if recipe.optimizer == "adam" or recipe.l2:
+        features = few.features / (np.abs(few.features).max() or 1) * PROBE_SHRINK
+        small = probe(SMALL_FEATURES, features, np.arange(n_rows) > 0, small_start)
+        found.append(replace(small, first_steps=min(small.steps, SMALL_FEATURES_STEPS)))
+    return found
 
 
 BY_ROW_VALUES = 100_000  # rows × features, so that a loop over the rows stays quick

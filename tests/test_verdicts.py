@@ -12,9 +12,10 @@ from hypothesis import strategies as st
 import impl_numpy
 import lockstep
 from benchmarks import scoreboard, spellings
+from benchmarks.blind import faulty
 from impl_numpy.optimizer import OPTIMIZERS
 from lockstep import Problem, Recipe
-from lockstep.cases import Case, example, generated
+from lockstep.cases import Case, example, generated, problem_of
 from lockstep.checking.logistic.audit import audit
 from lockstep.checking.logistic.drift import end_to_end
 from lockstep.checking.logistic.replay import Trial
@@ -130,6 +131,23 @@ def test_the_power_that_probes_win_back_holds_to_the_last_step(judged):
     assert outcome.power < 1e-3
     port = partial(slipping, name=outcome.tensors[0].name, first=30, share=2 * outcome.power)
     assert judged(port, [case])[0].first_divergence.step == 30
+
+
+@pytest.mark.parametrize(
+    ("fault", "rows", "scale", "recipe"),
+    [
+        ("numpy-keras-adam", 17, 30, Recipe(0.001, 20, "float32", optimizer="adam")),
+        ("torch-penalise-everything", 20, 1, Recipe(0.03, 30, "float32", l2=2e-5)),
+        ("numpy-float32-data", 1_000_000, 1, Recipe(0.1, 2)),
+    ],
+)
+def test_a_probe_shows_a_fault_that_rounding_hides(judged, fault, rows, scale, recipe):
+    (port,) = (own.train for own in faulty.FAULTS if own.name == fault)
+    features = np.random.default_rng(0).normal(0, scale, (rows, 2))
+    problem = problem_of(features, np.arange(rows) % 2, np.zeros(3), recipe.dtype)
+    case = Case("data", problem, recipe)
+    assert judged(port, [replace(case, name="alone")], recipe.dtype)[0].verdict == "match"
+    assert judged(port, [case], recipe.dtype)[0].verdict == "mismatch"
 
 
 def test_a_run_that_has_converged_is_judged_on_staying_still():

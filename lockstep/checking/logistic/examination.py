@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 
-from lockstep.cases import Case, by_row_probe, probes, suite_like
+from lockstep.cases import SMALL_FEATURES, Case, by_row_probe, probes, suite_like
 from lockstep.checking.comparison import Comparison
 from lockstep.checking.judge import judge
 from lockstep.checking.logistic.audit import audit
@@ -15,8 +15,8 @@ from lockstep.recording.values import Recording
 from lockstep.results import Diagnosis, Divergence, Finding, most_telling
 from lockstep.running.side import Side
 
-FULL_POWER = 1e-5
-"""A case with less power than this is followed by probes. Short sums in float32 reach it."""
+FULL_POWER = {FLOAT32: 1e-5, FLOAT64: 1e-12}
+"""A case with less power than this is followed by probes. Short sums reach it."""
 
 Audits = dict[Trial, Comparison]
 """One implementation's runs. The first is the one that it was asked for."""
@@ -61,15 +61,18 @@ def _subtracts_by_row(side: Side, trials: list[Trial], dtype: str | None) -> boo
 
 
 def examine_with_probes(side: Side, case: Case, dtype: str | None) -> Audits:
-    """Run a user's case, and then its probes if it fails or has too little power."""
+    """Run a user's case, and then those of its probes that can add something."""
     audits = examine(side, [case], dtype)
-    overflows = any(comparison.doubt for comparison in audits.values())
+    (first,) = audits.values()
     for probe in probes(case):
         so_far = sum_up(audits)
-        # Only what long sums cost is won back. A case whose updates vanish stays inconclusive.
-        hidden = so_far.verdict == "inconclusive" and probe.name == "few-rows" and not overflows
-        weak = hidden or (so_far.power_from_start or 0) > FULL_POWER
-        if (weak or so_far.verdict == "mismatch") and side.alive:
+        if so_far.verdict == "inconclusive":
+            # Only what long sums cost is won back. A case whose updates vanish stays inconclusive.
+            is_needed = probe.name == "few-rows" and not first.doubt
+        else:
+            is_weak = (so_far.power_from_start or 0) > FULL_POWER[first.format]
+            is_needed = is_weak or so_far.verdict == "mismatch" or probe.name == SMALL_FEATURES
+        if is_needed and side.alive:
             audits = examine(side, [probe], dtype, audits)
     return audits
 
@@ -104,10 +107,21 @@ def sum_up(audits: Audits) -> Finding:
         alike = [finding for finding in findings if finding.verdict == telling.verdict]
         if telling.fault_in == "logging" and any(own.fault_in != "logging" for own in alike):
             telling = telling.with_evidence(fault_in=None)
-        used = max(filter(None, (own.tolerance_used for own in alike)), default=None)
-        return replace(telling, tolerance_used=used)
-    whole = [comparison for comparison in audits.values() if not comparison.doubt]
-    return judge(*whole) if whole and len(audits) > 1 else findings[0]
+        return replace(telling, tolerance_used=_most_used(alike))
+    # Features near zero say little of a forward pass, so that probe lends no power.
+    lending = [
+        comparison
+        for trial, comparison in audits.items()
+        if not (comparison.doubt or trial.case.name == SMALL_FEATURES)
+    ]
+    if len(audits) == 1 or not lending:
+        return findings[0]
+    return replace(judge(*lending), tolerance_used=_most_used(findings))
+
+
+def _most_used(findings: list[Finding]) -> float | None:
+    shares = (own.tolerance_used for own in findings if own.tolerance_used is not None)
+    return max(shares, default=None)
 
 
 def explain(audits: Audits, among: Collection[str] | None = None) -> list[Diagnosis]:
