@@ -80,9 +80,16 @@ def is_users(frame: FrameType) -> bool:
     return not (is_installed or OURS.match(module_of(frame)))
 
 
-def frames() -> Iterator[FrameType]:
+def all_frames() -> Iterator[FrameType]:
+    """The innermost first."""
     frame = inspect.currentframe()
     while frame := frame and frame.f_back:
+        yield frame
+
+
+def frames() -> Iterator[FrameType]:
+    """But for Lockstep's own."""
+    for frame in all_frames():
         code = frame.f_code
         is_a_dataclass = code.co_name == "__init__" and code.co_filename == "<string>"
         if not (OURS.match(module_of(frame)) or is_a_dataclass):

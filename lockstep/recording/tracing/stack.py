@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from lockstep.recording.callers import file_of, frames, is_users, module_of
+from lockstep.recording.callers import all_frames, file_of, frames, is_users, module_of
 from lockstep.recording.traces import Layer, Line, Operation
 
 UNTRACED = re.compile(
     r"torch\.(optim\.(?!optimizer|lbfgs)|nn\.init|nn\.utils\.clip_grad)|optax\.(?!losses)"
-    r"|keras\.src\.(optimizers|metrics)|.*\.initializers"
+    r"|keras\.src\.(optimizers|metrics)|.*\.initializers|lockstep\.recording\.tensors"
 )
 """No loss depends on what these compute."""
 PASSES_ON = re.compile(r"_|<|.*(wrapper|inner|handler|dispatch|bind|call|traceback|cache_miss)")
@@ -81,9 +81,9 @@ def operation_here(
     name: str, settings: Mapping[str, Any], layers: Layers
 ) -> tuple[Operation, int] | None:
     """With a number for its site. None where nothing is traced."""
-    stack = list(frames())
-    if any(UNTRACED.match(module_of(frame)) for frame in stack):
+    if any(UNTRACED.match(module_of(frame)) for frame in all_frames()):
         return None
+    stack = list(frames())
     owners = _layers_at_work(stack, layers, *CALLS, "__init__")
     pairs = list(zip(stack, owners, strict=True))
     running = list({id(own): own for own in reversed(owners) if own is not None}.values())

@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
-from types import CodeType, FrameType
+from types import FrameType
 from typing import Any
 
 import numpy as np
@@ -32,7 +32,6 @@ class Variables:
     ) -> None:
         self.arrays: list[Value] = []
         self._traced_step, self._step, self._node_of = traced_step, step, node_of
-        self._is_users: dict[CodeType, bool] = {}
         self._turns: Counter[tuple[Line, int]] = Counter()
         self._before = sys.gettrace()
 
@@ -45,9 +44,7 @@ class Variables:
             sys.settrace(self._before)
 
     def _enter(self, frame: FrameType, event: str, argument: Any) -> Any:
-        if frame.f_code not in self._is_users:
-            self._is_users[frame.f_code] = is_users(frame)
-        return self._follower(frame) if self._is_users[frame.f_code] else None
+        return self._follower(frame) if is_users(frame) else None
 
     def _follower(self, entered: FrameType) -> Any:
         """A statement of several lines ends on its first, which is when its value is stored."""
