@@ -18,6 +18,11 @@ STILL_ROUNDINGS = 32
 """So does one of this many units of round-off on the tensor's own size: a few steps' worth."""
 
 
+def rows_before(marks: Array) -> int:
+    """How many come before the first that is marked. All of them, if none is."""
+    return int(np.argmax(np.append(marks, True)))
+
+
 class Gap(NamedTuple):
     """An infinite distance stands for a value that is not finite. No budget allows it."""
 

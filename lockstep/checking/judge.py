@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from lockstep.checking.comparison import Comparison, Stray
+from lockstep.checking.comparison import Comparison, Stray, rows_before
 from lockstep.checking.power import GROSS_ERROR, Power
 from lockstep.recording.values import Shapes, differing, shapes_of, squeezed
 from lockstep.results import (
@@ -38,7 +38,7 @@ def judge(comparison: Comparison, *others: Comparison) -> Finding:
         tolerance_used=used if len(comparison) else None,
         judged_as=comparison.format.name,
     )
-    row = int(np.argmax(np.append(wrong, True)))
+    row = rows_before(wrong)
     if strays := [stray for stray in sorted(comparison.strays) if stray.step <= row]:
         return _on_one_side(blank, strays)
     if wrong.any():
@@ -65,8 +65,8 @@ def names_of(names: Iterable[str]) -> str:
 def differs_in_loss_alone(comparison: Comparison) -> bool:
     """Whether a wrong loss was followed by updates that agree too closely to have come from it."""
     wrong = comparison.shares > 1
-    row = int(np.argmax(np.append(wrong[:, 0], True)))
-    end = int(np.argmax(np.append(wrong[:, 1:].any(axis=1), True)))
+    row = rows_before(wrong[:, 0])
+    end = rows_before(wrong[:, 1:].any(axis=1))
     return _updates_agree_closely(comparison, Power.of([comparison]), slice(row, end))
 
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from lockstep.checking.comparison import STILL_ROUNDINGS, STILL_SHARE, Comparison, Gap
+from lockstep.checking.comparison import STILL_ROUNDINGS, STILL_SHARE, Comparison, Gap, rows_before
 from lockstep.checking.judge import names_of
 from lockstep.checking.measured import lengths
 from lockstep.checking.measured.cancelling import find_cancelling
@@ -151,7 +151,7 @@ def _spread(measurement: Measurement, near: Response, far: list[Response], bits:
 
 def _steps_without_response(responses: list[Response]) -> int:
     changes = [table for own in responses for table in (own.smooth.step, own.jump.step)]
-    return int(np.argmax(np.append(np.any(changes, axis=(0, 2)), True)))
+    return rows_before(np.any(changes, axis=(0, 2)))
 
 
 def _why_cut_short(measurement: Measurement) -> str:

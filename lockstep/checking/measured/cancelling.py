@@ -10,7 +10,6 @@ import numpy as np
 
 from lockstep.checking.measured.floor import OWN_ROUNDING
 from lockstep.checking.measured.measurement import Measurement
-from lockstep.checking.power import RECENT_STEPS, recent_most
 from lockstep_spec import Array
 
 SHAKEN_STEPS = 16
@@ -36,7 +35,7 @@ class Cancelling:
 
 
 def find_cancelling(measurement: Measurement) -> Cancelling:
-    steps, tensors = len(measurement.sizes), measurement.reference.plain.tensors
+    steps = len(measurement.sizes)
     is_parameter, net = measurement.is_parameter, measurement.moves.net_of_decay
     own = measurement.storage_units * measurement.sizes
 
@@ -52,8 +51,7 @@ def find_cancelling(measurement: Measurement) -> Cancelling:
     if plainly.any() and steps > SHAKEN_STEPS:
         plainly &= shaken(steps)[1]
 
-    roots = np.sqrt([1, *(max(1, tensor.size) for tensor in tensors)])
-    per_element = recent_most(measurement.moves.whole / roots, RECENT_STEPS)
+    roots, per_element = measurement.roots_of_sizes, measurement.recent_moves_per_element
     learning = is_parameter & ~possibly
     updates = per_element[:, learning] if learning.any() else np.zeros((steps, 1))
     ordinary = measurement.ordinary_update(learning)

@@ -9,7 +9,6 @@ from lockstep.checking.measured.inquiry import Inquired
 from lockstep.checking.measured.optimizers.replay import Evidence
 from lockstep.checking.measured.optimizers.sides import Seen, has_real_gradient
 from lockstep.recording.formats import FLOAT64
-from lockstep.recording.values import LOOPS_LIMIT
 from lockstep_spec import Array
 
 CLEARLY_BETTER = 1e-3
@@ -75,7 +74,7 @@ class Gradients:
     def unclipped_side(self) -> Seen | None:
         """One whose loop calls for clipping as the other's does, but to no effect at this step."""
         seen, row = self.inquired.seen, self.inquired.row
-        limits = [next(iter(side.settings[row]), {}).get(LOOPS_LIMIT, 0) for side in seen]
+        limits = [side.loops_limit(row) for side in seen]
         if not all(limits) or self.differ:
             return None
         for side, other, limit in (*seen, limits[1]), (*seen[::-1], limits[0]):
@@ -90,7 +89,7 @@ class Gradients:
     def clipped_groups(self, side: Seen) -> int:
         """How many groups of tensors its loop scales each by itself, at this step. 0 if unclear."""
         row = self.inquired.row
-        limit = next(iter(side.settings[row]), {}).get(LOOPS_LIMIT)
+        limit = side.loops_limit(row)
         is_real = has_real_gradient(side, side.raw) & (side.given.lengths[row] > 0)
         raw, given = side.raw.lengths[row, is_real], side.given.lengths[row, is_real]
         order = np.argsort(given / raw)

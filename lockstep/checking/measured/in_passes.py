@@ -12,6 +12,7 @@ from lockstep.checking.locating.search import Search
 from lockstep.checking.locating.twins import Side, Whole
 from lockstep.checking.measured import modes
 from lockstep.checking.measured.inquiry import Inquired
+from lockstep.checking.measured.mistakes import loss_factor
 from lockstep.checking.measured.randomness import other_rates
 from lockstep.recording.fingerprints import Fingerprint, distance, joined
 from lockstep.recording.traces import Operation, Trace
@@ -47,12 +48,7 @@ def scaled_loss(inquired: Inquired) -> Iterator[Diagnosis]:
     ratios = own / true
     if len(set(true)) >= LEAST_LOSSES and np.ptp(ratios) < SAME_RATIO * abs(ratios[0] - 1):
         rows = inquired.examination.reference.batch_rows
-        if (summed := rows * np.rint(ratios[0] / rows)) > 1 and np.isclose(ratios[0], summed):
-            yield against_reference(
-                "sum-not-mean", f"the loss is {summed:g} times the reference's", summed
-            )
-        else:
-            yield against_reference("loss-scale", f"by {ratios[0]:.6g}", float(ratios[0]))
+        yield from loss_factor(ratios[0], rows, SAME_LOSS, is_steady=True)
 
 
 def other_reduction(inquired: Inquired) -> Iterator[Diagnosis]:

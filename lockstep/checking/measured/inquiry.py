@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from lockstep.checking.comparison import rows_before
 from lockstep.checking.measured import lengths
 from lockstep.checking.measured.examination import Examination
 from lockstep.checking.measured.optimizers.sides import Seen
@@ -62,7 +63,7 @@ class Inquired:
         own, true = (side.given.until(steps) for side in self.seen)
         most = SAME_VALUES * self.format.unit * true.length(true.before)
         differs = (true.length(own.before - true.before) > most)[:, self.seen[0].is_parameter]
-        return int(np.argmax(np.append(differs.any(axis=1), True)))
+        return rows_before(differs.any(axis=1))
 
     @cached_property
     def wrong(self) -> Array:

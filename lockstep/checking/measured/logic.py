@@ -11,7 +11,7 @@ from functools import partial
 
 import numpy as np
 
-from lockstep.checking.comparison import Comparison, Gap
+from lockstep.checking.comparison import Comparison, Gap, rows_before
 from lockstep.checking.measured import lengths
 from lockstep.checking.measured.budget import FAR_BITS, ROUNDING_MARGIN, budget_of, either, measure
 from lockstep.checking.measured.floor import (
@@ -63,7 +63,7 @@ def _compared(runs: SideBySide, budget: Budget, exact_steps: int) -> Comparison:
 
 def _first_wrong_tensor(comparison: Comparison) -> int:
     """Its row, or else the number of rows."""
-    return int(np.argmax(np.append((comparison.shares[:, 1:] > 1).any(axis=1), True)))
+    return rows_before((comparison.shares[:, 1:] > 1).any(axis=1))
 
 
 def _exact_budget(measurement: Measurement, probed: int | None = None) -> Budget:
@@ -150,7 +150,7 @@ def _exact_steps(runs: SideBySide, exact: Budget) -> int:
     is_slight = differs & (gaps < most * np.abs(base.losses[:steps]))
     if in_gradients or (is_slight.any() and _has_every_pin(runs)):
         return 0
-    return int(np.argmax(np.append(differs, True)))
+    return rows_before(differs)
 
 
 def _has_every_pin(runs: SideBySide) -> bool:

@@ -8,6 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
+from lockstep.checking.comparison import rows_before
 from lockstep.checking.measured import lengths
 from lockstep.checking.measured.lengths import Apart, Moves
 from lockstep.checking.measured.reference import Reference
@@ -80,7 +81,7 @@ class Measurement:
     @cached_property
     def still_steps(self) -> int:
         """The first ones, in which no parameter moves, as under a warm-up from zero."""
-        return int(np.argmax(np.append(self.moves.whole[:, self.is_parameter].any(axis=1), True)))
+        return rows_before(self.moves.whole[:, self.is_parameter].any(axis=1))
 
     def carried_on(self, errors: Array) -> Array:
         """From the first steps to all. The last known error grows as the updates do."""
@@ -89,13 +90,21 @@ class Measurement:
             growth = np.nan_to_num(moves[known:] / moves[known - 1 : known], nan=1, posinf=1)
         return np.vstack([errors, errors[-1:] * np.maximum(1, growth)])
 
+    @cached_property
+    def roots_of_sizes(self) -> Array:
+        """A tensor's length over this is that of one of its elements."""
+        return np.sqrt([1, *(max(1, tensor.size) for tensor in self.reference.plain.tensors)])
+
+    @cached_property
+    def recent_moves_per_element(self) -> Array:
+        return recent_most(self.moves.whole / self.roots_of_sizes, RECENT_STEPS)
+
     def ordinary_update(self, learning: Array) -> Array:
         """How far each tensor would go, if its elements went as far as a median one's of these."""
-        tensors = self.reference.plain.tensors
-        roots = np.sqrt([1, *(max(1, tensor.size) for tensor in tensors)])
-        per_element = recent_most(self.moves.whole / roots, RECENT_STEPS)
+        per_element = self.recent_moves_per_element
         updates = per_element[:, learning] if learning.any() else 0 * per_element
-        return np.quantile(updates, 0.5, axis=1, keepdims=True, method="lower") * roots
+        median = np.quantile(updates, 0.5, axis=1, keepdims=True, method="lower")
+        return median * self.roots_of_sizes
 
     def nudge(self, bits: int, direction: int = 0) -> Nudge:
         """A last bit of a narrow format would be a large value in place of a zero."""

@@ -39,14 +39,19 @@ def _other_loss(suspect: Suspect) -> Iterator[Diagnosis]:
         yield against_reference("loss-after-update")
     ratio = own[0] / true[0]
     is_plain = steps >= LEAST_VALUES and budgets[0] < CLEARLY_BETTER * abs(own[0] - true[0])
-    summed = rows * np.rint(ratio / rows)
-    if summed > 1 and abs(own[0] / summed - true[0]) <= budgets[0]:
-        yield against_reference(
-            "sum-not-mean", f"the loss is {summed:g} times the reference's", summed
-        )
     # The ratio has the first step's rounding in it, beside each step's own.
-    elif is_plain and (np.abs(own / ratio - true) <= budgets + budgets[0]).all():
-        yield against_reference("loss-scale", f"by {ratio:.6g}", ratio)
+    is_steady = is_plain and bool((np.abs(own / ratio - true) <= budgets + budgets[0]).all())
+    yield from loss_factor(ratio, rows, budgets[0] / abs(true[0]), is_steady)
+
+
+def loss_factor(ratio: float, rows: int, within: float, is_steady: bool) -> Iterator[Diagnosis]:
+    """A ratio that is a multiple of a batch's rows shows a sum. Another must hold at every step."""
+    summed = rows * np.rint(ratio / rows)
+    if summed > 1 and abs(ratio / summed - 1) <= within:
+        detail = f"the loss is {summed:g} times the reference's"
+        yield against_reference("sum-not-mean", detail, summed)
+    elif is_steady:
+        yield against_reference("loss-scale", f"by {ratio:.6g}", float(ratio))
 
 
 def _other_start(suspect: Suspect) -> Iterator[Diagnosis]:

@@ -82,8 +82,7 @@ def _for_updates(measurement: Measurement, error: Array, lately: Array) -> Array
     learning = is_parameter & ~is_noise
     with np.errstate(all="ignore"):
         usual = is_parameter * _median(error / recent, learning) * recent
-    elements = np.array([1, *(max(1, tensor.size) for tensor in measurement.base.tensors)])
-    turned = is_parameter * 2 * recent * np.sqrt(TURNED_ELEMENTS / elements)
+    turned = is_parameter * 2 * recent * TURNED_ELEMENTS**0.5 / measurement.roots_of_sizes
     noise = is_noise * measurement.ordinary_update(learning)
     return (UPDATE_MARGIN * (np.maximum(lately, usual) + noise) + turned) * (measurement.units > 0)
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from lockstep.checking.comparison import rows_before
 from lockstep.checking.judge import names_of
 from lockstep.checking.measured import lengths
 from lockstep.checking.measured.draws import unshared_draws
@@ -41,7 +42,7 @@ def in_view_of_real_masks(examination: Examination, port: Subject) -> Examinatio
     allowed = FAR_APART * moves + comparison.step.budget[:steps]
     is_apart = lengths.apart(true, own, steps=steps).step > allowed
     is_apart |= _gradients_differ(examination, true, own)
-    step = 1 + int(np.argmax(np.append(is_apart[:, 1:].any(axis=1), True)))
+    step = 1 + rows_before(is_apart[:, 1:].any(axis=1))
     if step > steps:
         return replace(examination, real_masks_agree=True)
     are_no_masks = {draw.call for draw in examination.port.draws}

@@ -16,7 +16,7 @@ from lockstep.checking.measured.optimizers.rules import (
     rules_from,
 )
 from lockstep.recording.formats import Format
-from lockstep.recording.values import NOT_CLEARED, SPARSE_NORM, Samples, Settings
+from lockstep.recording.values import LOOPS_LIMIT, NOT_CLEARED, SPARSE_NORM, Samples, Settings
 from lockstep_spec import Array
 
 LEAST_ELEMENTS = 3  # of a tensor, since two numbers are fitted to each of its steps
@@ -78,6 +78,10 @@ class Seen:
     @property
     def was_not_cleared(self) -> bool:
         return any(group.get(NOT_CLEARED) for step in self.settings for group in step)
+
+    def loops_limit(self, row: int) -> float:
+        """What its loop clips the gradient's norm to in a step. 0 if it does not."""
+        return next(iter(self.settings[row]), {}).get(LOOPS_LIMIT, 0)
 
     def evidence(self, gradients: Array, lengths: Array) -> Evidence:
         before, after = self.samples.before, self.samples.after
