@@ -179,7 +179,8 @@ def test_subtracting_row_by_row_matches_with_the_power_that_it_has(tmp_path, dty
             lockstep.check(impl_numpy.train, data, **options),
         )
         result = lockstep.check(port, data, save=tmp_path, **options)
-        assert (result.verdict, result.power > usual.power) == ("match", True)
+        assert result.verdict == "match"
+        assert result.cases[0].power > usual.cases[0].power  # before any probe adds to it
         faulty = partial(port, share=2 * result.power)
         assert lockstep.check(faulty, data, **options).verdict == "mismatch"
     assert lockstep.check(tmp_path / "port.csv", job[0]).verdict == "match"
