@@ -1,12 +1,12 @@
 """Milliseconds per epoch: Lockstep's compiled paths beside their peers, on equal terms.
 
-    python -m benchmarks.epochs [ROWSxFEATURES[/BATCH] ...]
+    python -m benchmarks.epochs [ROWSxFEATURES[/BATCH] ...] [--only CONTENDER ...]
 
 Each contender runs alone in a fresh process, with all cores and the same data and recipe.
 """
 
+import argparse
 import os
-import sys
 from collections import deque
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
@@ -60,12 +60,16 @@ def main() -> None:
     for name in "OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE":  # they can only slow NumPy's peers
         os.environ.pop(name, None)
     os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
-    columns = [(shape, dtype) for shape in sys.argv[1:] or SHAPES for dtype in DTYPES]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("shapes", nargs="*", default=SHAPES)
+    parser.add_argument("--only", nargs="+", choices=CONTENDERS, default=CONTENDERS)
+    asked = parser.parse_args()
+    columns = [(shape, dtype) for shape in asked.shapes for dtype in DTYPES]
     print("| | " + " | ".join(f"{shape} {dtype}" for shape, dtype in columns) + " |")
     print("|---|" + "---:|" * len(columns))
     times: dict[str, list[float]] = {}
     first_losses: list[float] = []
-    for name in "One pass", *CONTENDERS:
+    for name in "One pass", *asked.only:
         with ProcessPoolExecutor(1, get_context("spawn")) as pool:
             milliseconds, losses = zip(*pool.submit(measure, name, columns).result(), strict=True)
         times[name] = list(milliseconds)
@@ -75,7 +79,8 @@ def main() -> None:
             assert all(abs(a - b) < 1e-3 for a, b in zip(losses, first_losses, strict=True)), name
 
     def fastest(names: list[str]) -> list[float]:
-        return [min(column) for column in zip(*(times[name] for name in names), strict=True)]
+        rows = (times[name] for name in names if name in times)
+        return [min(column) for column in zip(*rows, strict=True)]
 
     for title, slower, faster in [
         ("Fastest peer / Lockstep numpy", list(PEERS), ["Lockstep numpy"]),
@@ -85,6 +90,8 @@ def main() -> None:
         ("Keras fit, cached / Lockstep numpy", ["Keras fit, cached dataset"], ["Lockstep numpy"]),
         ("Lockstep numpy / one pass", ["Lockstep numpy"], ["One pass"]),
     ]:
+        if not (fastest(slower) and fastest(faster)):
+            continue
         ratios = [a / b for a, b in zip(fastest(slower), fastest(faster), strict=True)]
         cells = " | ".join(f"{ratio:.2f}" for ratio in ratios)
         print(f"| **{title}** (geometric mean {geometric_mean(ratios):.2f}) | {cells} |")

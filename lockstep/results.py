@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Literal, Self
 from lockstep.views import Record, Shown, unlisted
 from lockstep_spec import Array, Recipe
 
-Verdict = Literal["match", "mismatch", "error", "inconclusive"]
+Verdict = Literal["match", "mismatch", "inconclusive", "error"]
 EXIT_CODES = {"match": 0, "mismatch": 1, "error": 2, "inconclusive": 3}
 CONTROL_CHARACTERS = r"[\x00-\x08\x0b-\x1f\x7f-\x9f]"  # a terminal would obey them
 GRAVEST_FIRST: list[Verdict] = ["mismatch", "error", "inconclusive", "match"]
