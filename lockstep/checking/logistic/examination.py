@@ -65,16 +65,19 @@ def examine_with_probes(side: Side, case: Case, dtype: str | None) -> Audits:
     audits = examine(side, [case], dtype)
     (first,) = audits.values()
     for probe in probes(case):
-        so_far = sum_up(audits)
-        if so_far.verdict == "inconclusive":
-            # Only what long sums cost is won back. A case whose updates vanish stays inconclusive.
-            is_needed = probe.name == "few-rows" and not first.doubt
-        else:
-            is_weak = (so_far.power_from_start or 0) > FULL_POWER[first.format]
-            is_needed = is_weak or so_far.verdict == "mismatch" or probe.name == SMALL_FEATURES
-        if is_needed and side.alive:
+        if side.alive and _can_add(probe, sum_up(audits), first):
             audits = examine(side, [probe], dtype, audits)
     return audits
+
+
+def _can_add(probe: Case, so_far: Finding, first: Comparison) -> bool:
+    if so_far.verdict == "inconclusive":
+        # Only what long sums cost is won back. A case whose updates vanish stays inconclusive.
+        return probe.name == "few-rows" and not first.doubt
+    if so_far.verdict == "match":
+        is_weak = (so_far.power_from_start or 0) > FULL_POWER[first.format]
+        return is_weak or probe.name == SMALL_FEATURES
+    return so_far.verdict == "mismatch"
 
 
 def judge_port(
