@@ -1,6 +1,7 @@
 """Dropout's masks decide no verdict, and hide no fault. Other randomness is named."""
 
 import json
+from dataclasses import replace
 from functools import partial
 from types import SimpleNamespace
 
@@ -8,9 +9,11 @@ import numpy as np
 import pytest
 
 import lockstep
+from lockstep.checking.measured import randomness
 from lockstep.recording.generators import record_generator
 from lockstep.recording.plan import Plan
 from lockstep.recording.recorder import Recorder
+from lockstep.recording.values import Mask, Recording
 from tests.small_model import in_jax, in_keras, in_torch, set_up
 
 pytestmark = pytest.mark.slow
@@ -115,18 +118,55 @@ def test_the_same_mask_at_every_step_is_caught(checked, port):
     assert (result.first_divergence.step, "the same seed" in result.message) == (2, True)
 
 
-def test_dropout_in_another_place_gets_no_match(checked):
-    def on_a_half(hidden):
-        import torch
+def on_a_half_in_torch(hidden):
+    import torch
 
-        first, second = hidden.chunk(2, dim=1)
-        return torch.cat([torch.nn.functional.dropout(first, 0.2), second / 0.8], dim=1)
+    first, second = hidden.chunk(2, dim=1)
+    return torch.cat([torch.nn.functional.dropout(first, 0.2), second / 0.8], dim=1)
 
-    result = checked(partial(in_torch, layer=on_a_half), dropping, *set_up())
-    assert (result.verdict, "masks 1,536 values and the port 768" in result.message) == (
-        "inconclusive",
-        True,
-    )
+
+def on_a_half_in_keras(hidden):
+    import tensorflow as tf
+
+    return tf.concat([tf.nn.dropout(hidden[:, :8], 0.2), hidden[:, 8:] / 0.8], axis=1)
+
+
+def on_a_half_in_jax(hidden):
+    import jax
+
+    key = jax.random.key(jax.lax.stop_gradient(hidden[0, 0] * 1e6).astype(int))
+    keep = jax.random.bernoulli(key, 0.8, hidden[:, :8].shape)
+    return jax.numpy.hstack([hidden[:, :8] * keep, hidden[:, 8:]]) / 0.8
+
+
+@pytest.mark.parametrize(
+    ("train", "layer"),
+    [(in_torch, on_a_half_in_torch), (in_keras, on_a_half_in_keras), (in_jax, on_a_half_in_jax)],
+)
+def test_dropout_in_another_place_gets_no_match(checked, train, layer):
+    problem, recipe = set_up()
+    recipe = replace(recipe, batch_size=20)  # the last batch is short
+    result = checked(partial(train, layer=layer), dropping, problem, recipe)
+    assert result.verdict == "inconclusive"
+    assert "masks 256 values in a step and the port 128" in result.message
+    assert checked(partial(train, dropout=0.2), dropping, problem, recipe).verdict == "match"
+
+
+@pytest.mark.parametrize(
+    ("reference", "port", "is_in_doubt"),
+    [
+        ([[1, 90], [1, 120], [1, 70]], [[1, 160]] * 3, False),  # padded to a fixed length
+        ([[1, 90], [1, 120], [1, 70]], [[2, 80], [2, 115], [2, 65]], False),  # by micro-batch
+        ([[1, 90]] * 3, [[2, 100], [1, 90], [1, 90]], False),  # a pass that sets the model up
+        ([[1, 90], [1, 120], [1, 70]], [[1, 10]] * 3, True),  # after a pooling over the lengths
+        ([[1, 90]] * 3, [[2, 50], [1, 45], [1, 45]], True),
+        ([[1, 120], [1, 120], [1, 120], [1, 70]], [[1, 10]] * 4, True),
+        ([[1, 90]] * 3, [[2, 45]] * 3, True),
+    ],
+)
+def test_only_padding_excuses_other_amounts_of_dropout(reference, port, is_in_doubt):
+    runs = (Recording(masks=[Mask("dropout", 0.1, False, counts=own)]) for own in (reference, port))
+    assert bool(randomness._other_counts(*runs)) == is_in_doubt
 
 
 def dropping_rows(hidden, filler):

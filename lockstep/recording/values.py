@@ -85,8 +85,13 @@ class Mask:
     is_shared: bool
     """Whether one draw decides on several elements, such as a channel or an example."""
     by_hand: bool = False
-    elements: int | None = None
-    """In all steps. None where they cannot be counted."""
+    counts: list[list[int]] | None = None
+    """For each step: how many masks had this rate, and how many values. None if not known."""
+
+    @property
+    def values(self) -> float:
+        """In all steps."""
+        return math.nan if self.counts is None else sum(values for _, values in self.counts)
 
 
 @dataclass(frozen=True)

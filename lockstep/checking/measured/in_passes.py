@@ -119,7 +119,7 @@ def _dropout_on_one_side(
     if not is_the_ports:
         extra, runs = true, runs[::-1]
     # A dropout that only lacks its scale looks the same in a trace, but masks as many values.
-    more, fewer = (sum(mask.elements or np.nan for mask in run.masks) for run in runs)
+    more, fewer = (sum(mask.values for mask in run.masks) for run in runs)
     if family(extra) == "dropout" and more > fewer and not other_rates(*runs):
         said = "has none there", f"has dropout in {extra.module or 'its forward pass'}"
         yield against_reference("dropout-rate", both_sides(*(said if is_the_ports else said[::-1])))

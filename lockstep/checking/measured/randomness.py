@@ -15,12 +15,14 @@ from lockstep.checking.measured.draws import unshared_draws
 from lockstep.checking.measured.examination import Examination
 from lockstep.recording.values import Mask, Recording
 from lockstep.results import Diagnosis, Divergence, Finding, Inconclusive, Mismatch
+from lockstep_spec import Array
 
 BUT_FOR_MASKS = "The sides train alike with dropout's masks left out, but"
 WITH_REAL_MASKS = "Dropout was judged without its masks, and agrees with its real ones too."
 WITHOUT_REAL_MASKS = (
     "Dropout was judged by its rates and its scale, with every element kept. The sides could not "
-    "be given the same real masks, so what becomes of a dropped element was not judged."
+    "be given the same real masks, so what becomes of a dropped element was not judged, nor a mask "
+    "on another layer of the same size."
 )
 NAME_THE_MASK = "If that is dropout, Lockstep knows it by the word drop or keep on its line."
 SAME_DRAWS = "Have both sides take the same numbers, such as from one seeded NumPy generator."
@@ -117,15 +119,34 @@ def _wrong_masks(reference: Recording, port: Recording) -> tuple[int, str] | Non
 
 
 def _other_counts(reference: Recording, port: Recording) -> str:
-    true, own = ({(m.rate, m.is_shared): m for m in run.masks} for run in (reference, port))
-    for key, mask in (true | own).items():
-        counts = [side[key].elements if key in side else 0 for side in (true, own)]
-        if None not in counts and counts[0] != counts[1]:
-            return (
-                f"{BUT_FOR_MASKS} at the rate of {mask.call}, the reference masks {counts[0]:,} "
-                f"values and the port {counts[1]:,}. One may have dropout in another place."
-            )
+    """With every element kept, only a mask's size can show that it is in another place.
+
+    The first step may also hold a pass that only sets a model up.
+    """
+    ports = {mask.rate: mask for mask in port.masks}
+    for true in (mask for mask in reference.masks if mask.rate in ports):
+        own = ports[true.rate]
+        if true.counts and own.counts and true.values != own.values:
+            steps = [[a, b] for a, b in zip(true.counts, own.counts, strict=False) if a[1] and b[1]]
+            if steps and _always_differ(*np.transpose(steps[1:] or steps)):
+                (_, wanted), (_, found) = steps[-1]
+                return (
+                    f"{BUT_FOR_MASKS} at the rate of {true.call}, the reference masks {wanted:,} "
+                    f"values in a step and the port {found:,}. One has dropout in another place, "
+                    "unless they pad their batches to other lengths."
+                )
     return ""
+
+
+def _always_differ(masks: Array, values: Array) -> bool:
+    """In a way that padding does not explain. Both tables have a row for each side."""
+    ratios = values[0] / values[1]
+    if (ratios == 1).any():
+        return False
+    has_other_split = (masks[0] != masks[1]).any()
+    less, more = sorted(values, key=np.sum)
+    has_fixed_length = len(set(more)) < len(set(less))
+    return not (np.ptp(ratios) > 0 and (has_other_split or has_fixed_length))
 
 
 def _drops_everything(reference: Recording) -> str:

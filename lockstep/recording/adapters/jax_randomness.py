@@ -13,6 +13,7 @@ import numpy as np
 from jax._src import random as initialisers_random
 
 from lockstep.recording.arithmetic.control import Control
+from lockstep.recording.arithmetic.ledger import Count
 from lockstep.recording.arithmetic.masks import Uniform, bernoulli_outcome, dropping_caller
 from lockstep.recording.patching import Call, Depth
 
@@ -25,6 +26,7 @@ DRAWS = (
 
 def install(control: Control) -> None:
     ledger, drawing = control.ledger, Depth()
+    counted: set[tuple[object, ...]] = set()
 
     def noted(name: str, original: Call, given: dict[str, Any]) -> Any:
         with drawing.entered():
@@ -40,6 +42,16 @@ def install(control: Control) -> None:
         if ledger.is_wanted:
             jax.debug.callback(ledger.note_seed_of_masks, jax.random.key_data(key))
 
+    def count_each_run(key: Any, shape: Any, count: Count) -> None:
+        """Checkpointing draws a mask again, from the same key."""
+
+        def count_if_new(key_data: Any) -> None:
+            if (mask := (np.asarray(key_data).tobytes(), *shape)) not in counted:
+                counted.add(mask)
+                count(1, math.prod(shape))
+
+        jax.debug.callback(count_if_new, jax.random.key_data(key))
+
     def draw(name: str, original: Call, *arguments: Any, **named: Any) -> Any:
         if drawing.inside:
             return original(*arguments, **named)
@@ -49,7 +61,8 @@ def install(control: Control) -> None:
             given.get("shape") or (),
         )
         if name == "bernoulli":
-            outcome = bernoulli_outcome(ledger, "jax.random.bernoulli", given.get("p", 0.5), shape)
+            chance, counting = given.get("p", 0.5), partial(count_each_run, given["key"], shape)
+            outcome = bernoulli_outcome(ledger, "jax.random.bernoulli", chance, shape, counting)
             if outcome is None:
                 return real()
             note_seed(given["key"])

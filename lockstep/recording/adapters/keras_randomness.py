@@ -1,6 +1,7 @@
 """TensorFlow's randomness, and so Keras's: dropout keeps every element, and draws are noted."""
 
 import inspect
+import math
 import zlib
 from functools import partial
 from typing import Any
@@ -8,11 +9,14 @@ from typing import Any
 import keras
 import numpy as np
 import tensorflow as tf
+from tensorflow.python.ops import custom_gradient
 
 from lockstep.recording.adapters.keras import tally
 from lockstep.recording.adapters.keras_widening import SUSPENDED
 from lockstep.recording.arithmetic.control import Control
+from lockstep.recording.arithmetic.ledger import Count
 from lockstep.recording.arithmetic.masks import Uniform, dropping_caller
+from lockstep.recording.callers import frames, module_of
 from lockstep.recording.patching import Call
 
 STATEFUL = "uniform", "normal", "truncated_normal", "categorical", "gamma", "poisson"
@@ -32,7 +36,10 @@ def install(control: Control) -> None:
         if (known := tf.get_static_value(rate)) is not None:
             mask, whole = _shape(given.get("noise_shape"), inputs), _shape(None, inputs)
             is_shared = mask.count(1) > whole.count(1) or len(mask) < len(whole)
-            ledger.note_mask("dropout", float(known), mask, is_shared=is_shared)
+            counting = None
+            if not is_shared and _runs_once_in_a_pass():
+                counting = partial(_count_each_run, control, inputs)
+            ledger.note_mask("dropout", float(known), is_shared=is_shared, counting=counting)
         return inputs * tf.cast(1 / (1 - rate), inputs.dtype)
 
     def keras_dropout(original: Call, *arguments: Any, **named: Any) -> Any:
@@ -92,6 +99,25 @@ def install(control: Control) -> None:
     control.wrap(keras.random.SeedGenerator, "next", next_seed)
     for name in DRAWS:
         control.wrap(tf.random, name, partial(draw, name))
+
+
+def _runs_once_in_a_pass() -> bool:
+    """Not in a data set, which runs ahead, on several replicas, or under checkpointing."""
+    is_recomputed = custom_gradient.__name__ in map(module_of, frames())
+    return not (is_recomputed or _is_in_a_data_set() or tf.distribute.has_strategy())
+
+
+def _count_each_run(control: Control, inputs: Any, count: Count) -> None:
+    if tf.executing_eagerly():
+        count(1, math.prod(inputs.shape))
+        return
+
+    def read() -> None:
+        count(*map(int, totals.numpy()))
+        totals.assign([0, 0])
+
+    (totals := tally([2])).assign_add(tf.cast([1, tf.size(inputs)], tf.float64))
+    control.after_each_step(read)
 
 
 def _weighted_sum(values: Any) -> Any:

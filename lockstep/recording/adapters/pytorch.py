@@ -200,7 +200,7 @@ class Adapter:
         self, original: Call, parameters: Any, max_norm: Any, *more: Any, **named: Any
     ) -> Any:
         norm = original(parameters, max_norm, *more, **named)
-        if _workers() == 1:  # a sharded norm would have to be gathered
+        if workers() == 1:  # a sharded norm would have to be gathered
             self._clipping = {LOOPS_LIMIT: max_norm, LOOPS_NORM: norm}
         return norm
 
@@ -259,8 +259,8 @@ class Adapter:
         watch, models = self._watch, self._models or self._found_models()
         if not watch.steps:
             watch.uses = models.uses(self._called, self._trainable)
-            watch.repeat_batch(len(self._losses) * _workers())
-        if watch.in_script and _workers() == 1:  # a sharded copy would have to be gathered
+            watch.repeat_batch(len(self._losses) * workers())
+        if watch.in_script and workers() == 1:  # a sharded copy would have to be gathered
             for name, distance in models.copies_elsewhere():
                 watch.note_copy(name, watch.steps + 1, distance)
         if self._stop_noting:
@@ -282,9 +282,9 @@ class Adapter:
         if not parts or len(parts) < len(self._losses):
             return None
         total = torch.stack([loss.cpu().double() / scale for loss, scale in parts]).sum()
-        if _workers() == 1:
+        if workers() == 1:
             return total
-        totals = [total] * _workers()
+        totals = [total] * workers()
         torch.distributed.all_gather_object(totals, total)
         return torch.stack(totals).mean()
 
@@ -299,7 +299,7 @@ def _gradients_of(tensors: Iterable[torch.Tensor], earlier: dict[int, Array]) ->
     return copies
 
 
-def _workers() -> int:
+def workers() -> int:
     distributed = torch.distributed
     is_up = distributed.is_available() and distributed.is_initialized()
     return distributed.get_world_size() if is_up else 1

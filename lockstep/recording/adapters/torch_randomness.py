@@ -1,5 +1,6 @@
 """PyTorch's randomness: dropout keeps every element, and all other draws are noted."""
 
+import math
 from functools import partial
 from typing import Any
 
@@ -7,6 +8,7 @@ import torch
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
+from lockstep.recording.adapters.pytorch import workers
 from lockstep.recording.adapters.torch_dropout import WITHOUT_MASKS
 from lockstep.recording.arithmetic.control import Control
 from lockstep.recording.arithmetic.ledger import Ledger
@@ -57,7 +59,6 @@ def install(control: Control) -> None:
 
     def backward(original: Any, *arguments: Any, **named: Any) -> Any:
         """Checkpointing runs the forward pass again in here, where modes would be off."""
-        control.ledger.end_forward_pass()
         with Randomness():
             return original(*arguments, **named)
 
@@ -115,12 +116,15 @@ def _note_mask(name: str, rate: float, shape: list[int], is_shared: bool) -> Non
     if torch.compiler.is_compiling():
         _note_compiled_mask(name, rate, bool(is_shared))
     elif torch.is_grad_enabled() and torch._C._current_graph_task_id() < 0:  # not a checkpoint's
-        _ledgers[-1].note_mask(name, rate, shape, is_shared=is_shared, is_counted=True)
+        values = math.prod(shape) * workers()
+        _ledgers[-1].note_mask(
+            name, rate, is_shared=is_shared, counting=lambda count: count(1, values)
+        )
 
 
 @torch.compiler.assume_constant_result
 def _note_compiled_mask(name: str, rate: float, is_shared: bool) -> None:
-    _ledgers[-1].note_mask(name, rate, [], is_shared=is_shared)
+    _ledgers[-1].note_mask(name, rate, is_shared=is_shared)
 
 
 @torch.compiler.disable

@@ -1,9 +1,9 @@
 """A run's randomness: the dropout masks that were left undrawn, and the numbers that were drawn."""
 
 import hashlib
-import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,11 @@ MOST_DRAWS = 256  # for each call. Two streams that part at all do so long befor
 REPEATS = 3  # steps with one seed. Two may be a model that is built again, to resume.
 RATE_DIGITS = 6  # so that 1 − 0.9 is 0.1, in float32 too
 
+Count = Callable[[int, int], None]
+"""Takes a number of masks, and the number of their values."""
+Counting = Callable[[Count], object]
+"""Sees to it that a mask is counted each time that it runs, also in compiled code."""
+
 
 class Ledger:
     def __init__(self, step: Callable[[], int], is_wanted: bool, draws_masks: bool) -> None:
@@ -22,36 +27,36 @@ class Ledger:
         self._masks: dict[tuple[float, bool], Mask] = {}
         self._draws: dict[str, list[tuple[Draw, int]]] = {}
         self._seeds: dict[int, set[int]] = {}
-        self._sizes_of_first_pass: set[int] = set()
-        self._is_first_pass = self._is_countable = True
+        self._counts: dict[float, list[list[int]]] = {}
+        self._uncounted: set[float] = set()
 
     @property
     def masks(self) -> list[Mask]:
-        masks = self._masks.values()
-        return [mask if self._is_countable else replace(mask, elements=None) for mask in masks]
+        counts = {k: own for k, own in self._counts.items() if k not in self._uncounted}
+        return [replace(mask, counts=counts.get(mask.rate)) for mask in self._masks.values()]
 
     def note_mask(
         self,
         function: str,
         rate: float,
-        shape: Sequence[int | None],
         *,
         is_shared: bool = False,
         by_hand: bool = False,
-        is_counted: bool = False,
+        counting: Counting | None = None,
     ) -> None:
-        """Compiled code shows a mask once, however often it runs, so its masks are not counted."""
         if not (self.is_wanted and (rate := round(rate, RATE_DIGITS))):
             return
-        size = math.prod(filter(None, shape))
-        if self._is_first_pass:
-            self._sizes_of_first_pass.add(size)
-        # Where batches are padded to their own lengths, another split has another count.
-        self._is_countable &= is_counted and size in self._sizes_of_first_pass
         mask = self._masks.get((rate, is_shared)) or Mask(call_of(function), rate, is_shared)
-        self._masks[rate, is_shared] = replace(
-            mask, by_hand=mask.by_hand or by_hand, elements=(mask.elements or 0) + size
-        )
+        self._masks[rate, is_shared] = replace(mask, by_hand=mask.by_hand or by_hand)
+        if counting:
+            counting(partial(self._count, rate))
+        else:
+            self._uncounted.add(rate)
+
+    def _count(self, rate: float, masks: int, values: int) -> None:
+        steps = self._counts.setdefault(rate, [])
+        steps += [[0, 0] for _ in range(len(steps), self._step())]
+        steps[-1] = [steps[-1][0] + masks, steps[-1][1] + values]
 
     def note_seed_of_masks(self, seed: Any) -> None:
         """Masks that keep everything would hide that real ones are the same at every step."""
@@ -63,9 +68,6 @@ class Ledger:
     def masks_repeat_at(self) -> int | None:
         repeated = (sorted(steps)[1] for steps in self._seeds.values() if len(steps) == REPEATS)
         return min(repeated, default=None) if self._masks else None
-
-    def end_forward_pass(self) -> None:
-        self._is_first_pass = False
 
     def listener(self, function: str) -> Callable[[Any, int], None] | None:
         """Takes what tells this draw from others, and its size. None if it need not be noted."""

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from functools import cached_property, partialmethod
 from typing import Any
 
-from lockstep.recording.arithmetic.ledger import Ledger
+from lockstep.recording.arithmetic.ledger import Counting, Ledger
 from lockstep.recording.callers import Caller
 
 DROPS = re.compile(r"drop(?!_last)|keep(?!dim)|surviv|stochastic_?depth", re.IGNORECASE)
@@ -29,7 +29,13 @@ def dropping_caller(ledger: Ledger) -> Caller | None:
 
 
 def fixed_outcome(
-    ledger: Ledger, function: str, caller: Caller, chance: Any, shape: Any, true_keeps: bool
+    ledger: Ledger,
+    function: str,
+    caller: Caller,
+    chance: Any,
+    shape: Any,
+    true_keeps: bool,
+    counting: Counting | None = None,
 ) -> bool | None:
     """What a mask that is true by this chance is to be everywhere. None if that is not clear."""
     if (chance := _number(chance)) is None or not 0 <= chance <= 1:
@@ -38,15 +44,20 @@ def fixed_outcome(
     if not outcome and chance > RARE:
         return None
     rate, shape = 1 - chance if outcome else chance, list(shape)
-    ledger.note_mask(function, rate, shape, is_shared=caller.would_spread(shape), by_hand=True)
+    ledger.note_mask(
+        function, rate, is_shared=caller.would_spread(shape), by_hand=True, counting=counting
+    )
     return outcome
 
 
-def bernoulli_outcome(ledger: Ledger, function: str, chance: Any, shape: Any) -> bool | None:
+def bernoulli_outcome(
+    ledger: Ledger, function: str, chance: Any, shape: Any, counting: Counting | None = None
+) -> bool | None:
     caller = dropping_caller(ledger)
     if caller is None:
         return None
-    return fixed_outcome(ledger, function, caller, chance, shape, bool(KEEPS.search(caller.line)))
+    true_keeps = bool(KEEPS.search(caller.line))
+    return fixed_outcome(ledger, function, caller, chance, shape, true_keeps, counting)
 
 
 class Uniform:
