@@ -86,6 +86,19 @@ def test_every_element_finds_its_own(seed, same_start, coarse, backwards):
     np.testing.assert_equal(proposal.pairing.reversed().as_reference(expected), values)
 
 
+def test_a_grus_biases_are_paired_where_keras_stacks_them_and_reorders_their_gates():
+    def to_keras(torch):
+        gates = np.reshape(list(torch.values()), (2, 3, 4))[:, [1, 0, 2]]
+        return {"cell/bias": gates.reshape(2, 12)}
+
+    start, later = (
+        dict(zip(["gru/bias_ih_l0", "gru/bias_hh_l0"], values, strict=True))
+        for values in np.random.default_rng(0).normal(size=(2, 2, 12)).astype("f")
+    )
+    proposal = next(proposals(survey(start, "torch"), survey(to_keras(start), "keras")))
+    np.testing.assert_equal(proposal.pairing.as_reference(to_keras(later)), later)
+
+
 def test_a_projection_that_is_fused_head_by_head_is_paired_by_value():
     random = np.random.default_rng(0)
     apart = {f"{name}/weight": random.normal(size=(6, 6)).astype("f") for name in "qkv"}

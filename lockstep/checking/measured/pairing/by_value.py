@@ -31,19 +31,33 @@ def by_value(references: list[Surveyed], ports: list[Surveyed]) -> list[Pair]:
 
 
 def by_slice(references: list[Surveyed], ports: list[Surveyed]) -> Iterator[Pair]:
-    """Vectors that one side holds end to end."""
+    """Vectors that one side holds within another: end to end, or mixed as a GRU's biases are."""
     own, others = (
         [t for t in side if t.layout.purpose != "weights" and not t.is_uniform]
         for side in (references, ports)
     )
     for tensors in product(own, others):
-        short, long = sorted((tensor.start.reshape(-1) for tensor in tensors), key=len)
-        firsts = np.flatnonzero(long[: len(long) - len(short) + 1] == short[0])
-        spans = (slice(first, first + len(short)) for first in firsts)
-        if span := next((span for span in spans if np.array_equal(long[span], short)), None):
-            flat = (tensor.as_matrix(tuple(range(tensor.start.ndim)), ()) for tensor in tensors)
-            reference, port = (p.with_rows(span) if p.all_rows > len(short) else p for p in flat)
+        short, long = sorted(
+            (tensor.as_matrix(tuple(range(tensor.start.ndim)), ()) for tensor in tensors),
+            key=lambda piece: piece.all_rows,
+        )
+        values = (piece.tensor.start.reshape(-1) for piece in (short, long))
+        if (places := _places_within(*values)) is not None:
+            pieces = short, long.with_rows(places)
+            reference, port = pieces if short.tensor is tensors[0] else pieces[::-1]
             yield Pair(reference, port)
+
+
+def _places_within(short: Array, long: Array) -> Array | slice | None:
+    """Scattered places count only if no value recurs, so that they are certain."""
+    firsts = np.flatnonzero(long[: len(long) - len(short) + 1] == short[0])
+    spans = (slice(first, first + len(short)) for first in firsts)
+    if span := next((span for span in spans if np.array_equal(long[span], short)), None):
+        return span
+    if len(short) == len(long) or short[0] not in long:
+        return None
+    _, places = _matching(_mixed(short), _mixed(long))
+    return places if len(places) == len(short) and len(np.unique(long)) == len(long) else None
 
 
 def _equal_tensors(references: list[Surveyed], ports: list[Surveyed]) -> Iterator[Pair]:
