@@ -173,6 +173,11 @@ def test_a_fault_in_the_forward_pass_neither_hides_a_cause_nor_mimics_one(checke
     assert (result.fault_in, set(result.causes)) == ("forward pass", causes), str(result)
 
 
+def test_another_decay_beside_a_wrong_forward_pass_is_a_second_fault(checked):
+    result = checked(partial(in_torch, input_factor=0.5, decays=(0.2, 0.0)), in_torch, *set_up())
+    assert "a second fault: decay-strength" in str(result)
+
+
 def test_a_wrong_gradient_does_not_hide_a_later_fault(checked):
     port = partial(in_torch, detaches=True, eval_from=5)
     result = checked(port, in_torch, *set_up())

@@ -150,6 +150,14 @@ def test_a_probe_shows_a_fault_that_rounding_hides(judged, fault, rows, scale, r
     assert judged(port, [case], recipe.dtype)[0].verdict == "mismatch"
 
 
+def test_a_port_with_another_optimizer_is_told_of_the_option():
+    def with_adam(problem, recipe):
+        return impl_numpy.train(problem, replace(recipe, optimizer="adam"))
+
+    assert "give --optimizer" in lockstep.check(with_adam).message
+    assert "give --optimizer" not in lockstep.check(with_adam, optimizer="momentum").message
+
+
 def test_a_run_that_has_converged_is_judged_on_staying_still():
     result = lockstep.compare(generated(200, 2, "float64"), backends="numpy", lr=2, epochs=1000)
     assert result.verdict == "match"

@@ -20,6 +20,8 @@ from lockstep.tables.dataset import Dataset
 from lockstep_spec import Train
 from lockstep_spec.recipe import require_choice
 
+TAKEN_FOR_SGD = "The port was taken to use plain SGD. If it does not, give --optimizer."
+
 
 @reporting_errors
 def check(
@@ -69,6 +71,8 @@ def check(
             own_data = dataset is not None and not case
             audits, finding = judge_port(side, cases, settings.training.dtype, own_data)
 
+        if finding.fault_in == "update" and not (finding.diagnoses or settings.training.optimizer):
+            finding = replace(finding, message=f"{finding.message} {TAKEN_FOR_SGD}")
     words = "check", port_name(port), path_of(data)
     result = replace(
         port_result(audits, finding, dataset.understood() if dataset else None),

@@ -48,9 +48,7 @@ def statements(result: Result) -> list[tuple[str, str]]:
         said += [(label, f"{name}. The port {does}"), ("fix", cause.fix)]
     # Other names or another length explain themselves.
     if result.tensors and not (result.diagnoses or result.only_with or is_in_a_pass):
-        said.append(
-            ("cause", "Unknown. It is none that Lockstep could confirm, which rules none out.")
-        )
+        said.append(("cause", "Unknown. None could be confirmed, but any may still be at work."))
         said += _optimizers(result)
     said += [("seen", text) for text in result.observations]
     warnings = (shorten(text, WARNING_LENGTH, placeholder=" …") for text in result.warnings)

@@ -36,7 +36,10 @@ def statements(paired: Paired, names_strays: bool) -> list[tuple[str, str]]:
         said.append(("start", text))
     if by_use := paired.by_order_of_use:
         said.append(
-            ("paired", f"{len(by_use):,} of {len(paired.tensors):,} tensors by their order of use.")
+            (
+                "paired",
+                f"{len(by_use):,} tensors by their order of use, and any others by value or name.",
+            )
         )
     own, other = paired.only_in_reference, paired.only_in_port
     alone = {

@@ -22,7 +22,7 @@ WORDS: dict[How, str] = {
     "operation": "The sides agree up to the input of {}, and differ after it.",
     "order": "After {}, the sides have equal values in another order. So a transpose, reshape "
     "or flatten is wrong.",
-    "input": "The sides first differ at {}, in values that no parameter has a part in.",
+    "input": "The sides first differ at {}, in data such as the batch, a mask or a table.",
     "port lacks": "The sides agree up to {}. The port then lacks an operation of the reference's.",
     "port skips": "The sides agree up to the input of {}, but the reference has an operation "
     "before it that the port lacks.",

@@ -74,7 +74,7 @@ def _in_view_of(inquired: Inquired, gated: Gated, port: Subject, pins_path: Path
 
     finding = finding.with_evidence(diagnoses=causes_of(gated, port, where))
     if not IN_NO_OPERATION.intersection(finding.causes) and (placed := where.in_a_pass()):
-        elsewhere = OF_THEIR_OWN - {own.id for own in at_the_place(where)}
+        elsewhere = _apart_from_the_place(where)
         diagnoses = [replace(own, is_second_fault=own.id in elsewhere) for own in finding.diagnoses]
         finding = finding.with_evidence(fault_in=placed[0], location=placed[1], diagnoses=diagnoses)
     elif where.loss_is_wrong:
@@ -85,6 +85,14 @@ def _in_view_of(inquired: Inquired, gated: Gated, port: Subject, pins_path: Path
     later = (_later_mode if is_forward else _in_a_later_pass)(inquired, port, pins_path)
     later = [replace(own, is_second_fault=True) for own in later if own.id not in finding.causes]
     return finding.with_evidence(diagnoses=[*finding.diagnoses, *later])
+
+
+def _apart_from_the_place(where: Whereabouts) -> set[str]:
+    """The causes that are a second fault, beside one in a pass. A decay may be in the loss."""
+    show_gradients = all(side.has_gradients for side in where.inquired.seen)
+    is_in_optimizer = show_gradients and not where.gradients.penalties.any()
+    decays = {"decay-strength", "decoupled-decay"} if is_in_optimizer else set()
+    return (OF_THEIR_OWN | decays) - {own.id for own in at_the_place(where)}
 
 
 def _without_a_place(finding: Finding) -> Finding:
