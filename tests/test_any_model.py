@@ -157,7 +157,7 @@ def test_no_fix_turns_a_decoupled_decay_into_a_penalty():
 
 
 def test_an_unexplained_mismatch_rules_no_cause_out():
-    assert "which rules none out" in str(check("late-fault"))
+    assert "any may still be at work" in str(check("late-fault"))
 
 
 def own_start(problem, recipe, scale=1.0, fault=None):
