@@ -9,14 +9,13 @@ from typing import Any
 import keras
 import numpy as np
 import tensorflow as tf
-from tensorflow.python.ops import custom_gradient
 
 from lockstep.recording.adapters.keras import tally
+from lockstep.recording.adapters.keras_tracing import is_in_a_custom_gradient
 from lockstep.recording.adapters.keras_widening import SUSPENDED
 from lockstep.recording.arithmetic.control import Control
 from lockstep.recording.arithmetic.ledger import Count
 from lockstep.recording.arithmetic.masks import Uniform, dropping_caller
-from lockstep.recording.callers import frames, module_of
 from lockstep.recording.patching import Call
 
 STATEFUL = "uniform", "normal", "truncated_normal", "categorical", "gamma", "poisson"
@@ -103,7 +102,7 @@ def install(control: Control) -> None:
 
 def _runs_once_in_a_pass() -> bool:
     """Not in a data set, which runs ahead, on several replicas, or under checkpointing."""
-    is_recomputed = custom_gradient.__name__ in map(module_of, frames())
+    is_recomputed = is_in_a_custom_gradient()
     return not (is_recomputed or _is_in_a_data_set() or tf.distribute.has_strategy())
 
 

@@ -25,6 +25,10 @@ READ_A_VARIABLE = {"ReadVariableOp", "ResourceGather", "ResourceGatherNd"}
 CUSTOM_GRADIENT = "tensorflow.python.ops.custom_gradient"
 
 
+def is_in_a_custom_gradient() -> bool:
+    return CUSTOM_GRADIENT in map(module_of, frames())
+
+
 def install(tracer: Tracer) -> None:
     tracing = Tracing(tracer)
 
@@ -76,7 +80,7 @@ class Tracing:
         if not (found := stack.operation_here(kind, {}, self._layers)):
             return
         operation, site = found
-        bends = kind == "StopGradient" or CUSTOM_GRADIENT in map(module_of, frames())
+        bends = kind == "StopGradient" or is_in_a_custom_gradient()
         operation = replace(operation, bends_gradient=bends)
         with tracer.busy.entered():
             given = [] if kind in TAKE_ONLY_A_SHAPE else _traceable(inputs)
