@@ -28,6 +28,7 @@ class Inquiry:
 ONLY_SAMPLES = Inquiry(0, [], traces=False)
 """For a run that may yet go wrong. It need then be run again only as far as its wrong step."""
 LEAST_STEPS = 10  # of an inquiry, so that a second fault may come later than the first
+STEPS_BEYOND = 3  # the wrong one: enough to tell a schedule from a rate, and to show a momentum
 
 
 def sampled(tensors: list[Quantity], values: Mapping[str, Array]) -> Array:

@@ -227,6 +227,10 @@ class Recording:
             extra_steps=self.extra_steps + max(0, len(self) - steps),
         )
 
+    def stopped_after(self, steps: int) -> "Recording":
+        """As if no more steps had been asked for."""
+        return replace(self.until(steps), extra_steps=0, error=None, odd_step=None)
+
 
 @dataclass(frozen=True, eq=False)
 class Budget:

@@ -44,6 +44,11 @@ def yardsticks_for(format: Format, has_own_error: bool) -> list[Yardstick]:
     return [*quick, Yardstick("nudged", measure, format)]
 
 
+def at_hand(widened: Recording) -> Yardstick:
+    """For float32, from the reference's run in the first gate. It costs no further run."""
+    return Yardstick("own error", partial(_float32_budget, first_gates=widened), FLOAT32)
+
+
 def compare_accuracy(
     runs: SideBySide, format: Format, widened: Recording | None, same_gradients: Array | None
 ) -> Comparison:
@@ -54,8 +59,7 @@ def compare_accuracy(
     """
     yardsticks = yardsticks_for(format, widened is not None)
     if widened and format == FLOAT32:
-        at_hand = replace(yardsticks[0], measure=partial(_float32_budget, first_gates=widened))
-        yardsticks.insert(0, at_hand)
+        yardsticks.insert(0, at_hand(widened))
     first, *others = yardsticks
     budget = runs.budget(first)
     comparison = _compared(runs, budget, same_gradients)

@@ -52,7 +52,7 @@ class IrreproducibleError(InputError):
 def measure(measurement: Measurement) -> Budget:
     _require_reproducible(measurement)
     reference = measurement.reference
-    bits = max(FAR_BITS, round(2 * reference.sum_rounding))
+    bits = _far_bits(measurement)
     near = measurement.response(1, direction=0)
     far = [measurement.response(bits, 1 + direction) for direction in range(FAR_DIRECTIONS)]
     cancelling, floor = find_cancelling(measurement), floor_of(measurement)
@@ -67,6 +67,15 @@ def measure(measurement: Measurement) -> Budget:
     budget = budget_of(measurement, budgets, cancelling.still_budget)
     doubt = NO_RESPONSE if unresponsive else budget.doubt
     return replace(budget, unjudged=unjudged | budget.unjudged, doubt=doubt)
+
+
+def estimate(measurement: Measurement) -> Budget:
+    """From two runs, where `measure` takes a dozen. In a large model, any nudge finds kinks."""
+    bits = _far_bits(measurement)
+    far = measurement.response(bits, direction=1)
+    near = replace(far, smooth=Apart(*np.divide(far.smooth, bits)))
+    spread = _spread(measurement, near, [far], bits)
+    return budget_of(measurement, Apart(*np.add(spread, floor_of(measurement))))
 
 
 def budget_of(measurement: Measurement, allowed: Apart, more_at_rest: Array | float = 0) -> Budget:
@@ -132,6 +141,10 @@ def _require_reproducible(measurement: Measurement) -> None:
             f"The reference differs from itself on equal inputs at step {row + 1}, by more than "
             f"rounding. Seed its randomness ({calls or 'shuffling, initial values'}) in each run."
         )
+
+
+def _far_bits(measurement: Measurement) -> int:
+    return max(FAR_BITS, round(2 * measurement.reference.sum_rounding))
 
 
 def _spread(measurement: Measurement, near: Response, far: list[Response], bits: int) -> Apart:

@@ -10,9 +10,10 @@ from numpy.typing import ArrayLike
 
 from lockstep.checking.comparison import Comparison
 from lockstep.checking.measured import lengths
-from lockstep.checking.measured.accuracy import compare_accuracy
+from lockstep.checking.measured.accuracy import at_hand, compare_accuracy
 from lockstep.checking.measured.budget import NO_RESPONSE, IrreproducibleError
 from lockstep.checking.measured.examination import Amend, Examination, examined
+from lockstep.checking.measured.large_models import steps_to_try_first
 from lockstep.checking.measured.narrowing import Narrowing, judged_format
 from lockstep.checking.measured.reference import Reference
 from lockstep.checking.measured.side_by_side import SideBySide, port_run
@@ -21,9 +22,11 @@ from lockstep.checking.power import Power
 from lockstep.checking.precision import computed_in
 from lockstep.recording.formats import FLOAT32, FLOAT64, Format
 from lockstep.recording.pins import Pins
+from lockstep.recording.samples import STEPS_BEYOND
 from lockstep.recording.values import Recording
 from lockstep.results import Divergence, Finding, Gate, Inconclusive, Mismatch, Outcome, Verdict
 from lockstep.running.subjects import Subject
+from lockstep.storage.recordings import Stored
 
 OUTCOMES: dict[Verdict, Outcome] = {
     "match": "passed",
@@ -60,8 +63,9 @@ def examine(
     with port_run(port, reference, pins_path) as (run, pins):
         format = judged_format(reference.plain, run, dtype)
         as_written = partial(_as_written, run, reference, pins, format, amend)
+        widened = partial(examine_widened, port, pins_path.with_suffix(".wide"), amend)
         try:
-            wide, reason = _logic(port, run, reference, pins_path.with_suffix(".wide"), amend)
+            wide, reason = _logic(widened, run, reference, format)
             deciding, gates = (
                 _in_turn(wide, as_written, format) if wide else _alone(as_written(None), reason)
             )
@@ -75,7 +79,10 @@ def examine(
 
 
 def _logic(
-    port: Subject | Recording, run: Recording, reference: Reference, pins_path: Path, amend: Amend
+    widened: Callable[[Recording, Reference], Examination],
+    run: Recording,
+    reference: Reference,
+    format: Format,
 ) -> tuple[Examination | None, str]:
     """The first gate's examination, or else the reason that there is none."""
     if not len(run):
@@ -83,7 +90,11 @@ def _logic(
     if computed_in(reference.plain) == computed_in(run) == FLOAT64:
         return None, BOTH_IN_FLOAT64
     try:
-        return examine_widened(port, run, reference, pins_path, amend), ""
+        if steps := steps_to_try_first(reference, run, format):
+            brief = widened(run.stopped_after(steps), reference.stopped_after(steps))
+            if brief.finding.verdict == "mismatch" and _steps_passed(brief) < steps - STEPS_BEYOND:
+                return brief, ""
+        return widened(run, reference), ""
     except NotWidenedError as error:
         return None, str(error)
 
@@ -102,15 +113,21 @@ def _as_written(
         steps, judges_loss = _steps_passed(wide), wide.comparison.judges_loss
         turns = lengths.gradient_turns(wide.base, wide.port, steps)
         same_gradients = np.nan_to_num(turns).max(axis=0) < lengths.PARALLEL
-        run = replace(run.until(steps), extra_steps=0, error=None, odd_step=None)
-        reference = replace(reference, plain=reference.plain.until(steps))
+        run, reference = run.stopped_after(steps), reference.stopped_after(steps)
     widened = wide.base if wide and computed_in(reference.plain).bits == format.bits else None
 
-    def compared(runs: SideBySide) -> Comparison:
-        comparison = compare_accuracy(runs, format, widened, same_gradients)
-        return comparison if judges_loss else comparison.without_loss()
+    def examined_by(compare: Callable[[SideBySide], Comparison], pins: Pins | None) -> Examination:
+        def compared(runs: SideBySide) -> Comparison:
+            return compare(runs) if judges_loss else compare(runs).without_loss()
 
-    return examined(SideBySide.of(run, reference, pins), compared, amend)
+        return examined(SideBySide.of(run, reference, pins), compared, amend)
+
+    if widened and format == FLOAT32 and not isinstance(reference.subject, Stored):
+        # Pins only keep rounding from growing. Where it has not grown, they need not cost a run.
+        free = examined_by(lambda runs: runs.compared(runs.budget(at_hand(widened))), None)
+        if free.finding.verdict != "mismatch":
+            return free
+    return examined_by(lambda runs: compare_accuracy(runs, format, widened, same_gradients), pins)
 
 
 def _steps_passed(examination: Examination) -> int:

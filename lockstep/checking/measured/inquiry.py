@@ -12,12 +12,11 @@ from lockstep.checking.measured.examination import Examination
 from lockstep.checking.measured.optimizers.sides import Seen
 from lockstep.checking.measured.side_by_side import run_again
 from lockstep.recording.formats import FLOAT64, Format
-from lockstep.recording.samples import LEAST_STEPS, Inquiry, places_in, sampled
+from lockstep.recording.samples import LEAST_STEPS, STEPS_BEYOND, Inquiry, places_in, sampled
 from lockstep.recording.values import Quantity, Recording, Samples
 from lockstep.running.subjects import Subject
 from lockstep_spec import Array
 
-STEPS_BEYOND = 3  # the wrong one: enough to tell a schedule from a rate, and to show a momentum
 MOST_STEPS = 10_000
 TENSORS_WHOLE = 3
 SAME_VALUES = 1e4  # units of round-off

@@ -13,13 +13,21 @@ import numpy as np
 
 from lockstep.checking.comparison import Comparison, Gap, rows_before
 from lockstep.checking.measured import lengths
-from lockstep.checking.measured.budget import FAR_BITS, ROUNDING_MARGIN, budget_of, either, measure
+from lockstep.checking.measured.budget import (
+    FAR_BITS,
+    ROUNDING_MARGIN,
+    budget_of,
+    either,
+    estimate,
+    measure,
+)
 from lockstep.checking.measured.floor import (
     CONSTANTS_ROUNDING,
     OWN_ROUNDING,
     floor_of,
     own_rounding,
 )
+from lockstep.checking.measured.large_models import is_costly
 from lockstep.checking.measured.lengths import Apart
 from lockstep.checking.measured.measurement import Measurement
 from lockstep.checking.measured.side_by_side import SideBySide, Yardstick
@@ -35,6 +43,8 @@ NOISE_OF_AN_UPDATE = 1e-6
 """What Adam makes of a gradient that is only float64 rounding, as a share of an ordinary update."""
 BEYOND_CONSTANTS = 0.01
 """Of the median tensor's update. Beside a wrong loss, no rounded constant does this much."""
+FAR_BEYOND = 4
+"""Times an estimated budget. Further nudges do not widen one so much."""
 PROBED_STEPS = 2
 """From the first update on. A tie or a kink that rounding decides comes from the start's values."""
 TURN_ROUNDING = 32
@@ -106,6 +116,7 @@ def _start_rounding(measurement: Measurement) -> Array:
 
 EXACT = Yardstick("exact", _exact_budget, FLOAT64)
 INEXACT = Yardstick("nudged", measure, FLOAT32)
+ESTIMATED = Yardstick("estimated", estimate, FLOAT32)
 UNNUDGED = Yardstick("floor", lambda own: budget_of(own, floor_of(own)), FLOAT32)
 
 
@@ -119,7 +130,12 @@ def _compare_inexactly(runs: SideBySide, exact: Budget, exact_steps: int) -> Com
     if _is_gross(runs, floor, exact_steps):
         return within(floor)
     if (steps := _first_wrong_tensor(within(floor)) + 1) <= len(floor) // 2:
-        comparison = within(either(floor, runs.until(steps).budget(INEXACT)))
+        opening = runs.until(steps)
+        if is_costly(runs.reference) and _median_share(runs, floor.tables["step"], steps - 1) > 1:
+            rough = either(floor, opening.budget(ESTIMATED))
+            if _median_share(runs, rough.tables["step"], steps - 1) > FAR_BEYOND:
+                return within(rough)
+        comparison = within(either(floor, opening.budget(INEXACT)))
         if _first_wrong_tensor(comparison) < steps:
             return comparison
     return within(runs.budget(INEXACT))
@@ -127,13 +143,19 @@ def _compare_inexactly(runs: SideBySide, exact: Budget, exact_steps: int) -> Com
 
 def _is_gross(runs: SideBySide, floor: Budget, row: int) -> bool:
     """Whether the port lies so far off that nothing a nudge could find would save it."""
-    apart = lengths.apart(runs.base, runs.port, steps=len(floor)).step
     moves = floor.tables["movement"]
-    learning = (moves > 0) & runs.measurement.is_parameter
-    first = row + int(np.argmax(learning[row:].any(axis=1)))  # a warm-up may begin at zero
-    errors = apart[first, learning[first]] / moves[first, learning[first]]
-    is_gross = errors.size and np.median(errors) > BEYOND_CONSTANTS
-    return bool(is_gross and apart[row, 0] > floor.tables["step"][row, 0])
+    learns = (moves[row:, runs.measurement.is_parameter] > 0).any(axis=1)
+    first = row + int(np.argmax(learns))  # a warm-up may begin at zero
+    loss_gap = lengths.apart(runs.base, runs.port, steps=row + 1).step[row, 0]
+    is_gross = _median_share(runs, moves, first) > BEYOND_CONSTANTS
+    return bool(is_gross and loss_gap > floor.tables["step"][row, 0])
+
+
+def _median_share(runs: SideBySide, table: Array, row: int) -> float:
+    """Of that step's distance in this table, over the parameters that it moves."""
+    apart = lengths.apart(runs.base, runs.port, steps=row + 1).step[row]
+    learning = (runs.measurement.moves.whole[row] > 0) & runs.measurement.is_parameter
+    return float(np.median(apart[learning] / table[row, learning])) if learning.any() else 0.0
 
 
 def _exact_steps(runs: SideBySide, exact: Budget) -> int:

@@ -1,7 +1,7 @@
 """The user's reference: its run as written, and what is known of it beside that."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from lockstep.checking.measured import lengths
@@ -42,6 +42,9 @@ class Reference:
     @cached_property
     def format(self) -> Format:
         return held_in([self.plain])
+
+    def stopped_after(self, steps: int) -> "Reference":
+        return replace(self, plain=self.plain.stopped_after(steps), stops_early=True)
 
     @property
     def batch_rows(self) -> int:

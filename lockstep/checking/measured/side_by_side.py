@@ -109,7 +109,7 @@ def run_again(
     port: Subject, reference: Reference, pins_path: Path, steps: int, inquiry: Inquiry
 ) -> tuple[Recording, Recording]:
     """The port's first steps, and the reference's along them."""
-    reference = replace(reference, plain=reference.plain.until(steps), stops_early=True)
+    reference = reference.stopped_after(steps)
     with port_run(port, reference, pins_path, inquiry) as (run, pins):
         steering = None if isinstance(reference.subject, Stored) else Steering(pins)
         return run, reference.subject.record(Plan(steps, steering=steering, inquiry=inquiry))

@@ -37,10 +37,10 @@ class NotWidenedError(Exception):
 
 def examine_widened(
     port: Subject | Recording,
-    as_written: Recording,
-    reference: Reference,
     pins_path: Path,
     amend: Amend,
+    as_written: Recording,
+    reference: Reference,
 ) -> Examination:
     """`as_written` is the port's run as it is written."""
     if isinstance(port, Recording):
