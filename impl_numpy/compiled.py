@@ -15,14 +15,12 @@ from impl_numpy import kernel, model
 from lockstep_spec import Array, Rows, count, shards
 
 LEAST_PIECE_BYTES = 1 << 19  # less work than this is not worth handing to a thread
-OWN_KERNEL_FROM = 1_000_000  # narrow rows, for which it pays to compile for their very width
 
 _threads = ThreadPoolExecutor(numba.config.NUMBA_NUM_THREADS)  # type: ignore[attr-defined]
 
 
 def bind(features: Array, labels: Array, loss: str) -> Callable[[Rows, Array, Array], model.Sums]:
     features, labels = read_only(features), read_only(labels)
-    is_narrow = features[:1].nbytes <= kernel.NARROW_BYTES and len(labels) >= OWN_KERNEL_FROM
 
     def sum_rows(rows: Rows, weights: Array, bias: Array) -> model.Sums:
         def sum_piece(piece: slice) -> Array:
@@ -33,8 +31,6 @@ def bind(features: Array, labels: Array, loss: str) -> Callable[[Rows, Array, Ar
                     read_only(features.take(rows[piece], axis=0)),
                     read_only(labels[rows[piece]]),
                 )
-            if is_narrow:
-                return kernel.narrow_sums(*own, tuple(weights), bias[()], loss == "squared")
             return kernel.sums(*own, weights, bias[()], loss == "squared")
 
         # Pieces grow in number and in size alike: enough for the cores, but little overhead.

@@ -1,7 +1,7 @@
-"""Processor instructions that Numba would not choose by itself, for the kernel.
+"""Vector instructions for the kernel.
 
-It vectorises long loops only, so these make one vector of a short row. `weights` is a tuple, whose
-length is part of its type and so tells the compiler how long that row is.
+Numba vectorises long loops only, and takes what is left of a row one number at a time. On rows of
+a few dozen numbers, that rest is most of the work.
 """
 
 from typing import Any
@@ -9,9 +9,26 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
+from numba.extending import intrinsic, models, register_model
 
 FAST_MATH = "reassoc", "contract"
+VECTOR_BYTES = 32
+
+
+class Vector(types.Type):
+    """As many numbers as one register holds."""
+
+    def __init__(self, dtype: Any) -> None:
+        self.dtype, self.count = dtype, 8 * VECTOR_BYTES // dtype.bitwidth
+        self.suffix = f"v{self.count}f{dtype.bitwidth}"  # by which LLVM names its instructions
+        super().__init__(f"Vector({dtype})")
+
+
+@register_model(Vector)
+class VectorInLlvm(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: Vector) -> None:
+        number = manager.lookup(kind.dtype).get_value_type()
+        super().__init__(manager, kind, ir.VectorType(number, kind.count))  # type: ignore[no-untyped-call]
 
 
 @intrinsic
@@ -29,52 +46,73 @@ def prefetch(context: Any, address: Any) -> Any:
 
 
 @intrinsic
-def dot(context: Any, values: Any, first: Any, weights: Any) -> Any:
-    """Σ values[first + j] · weights[j]"""
+def load(context: Any, values: Any, first: Any, count: Any) -> Any:
+    """Up to `count` values, and zeros for the rest. No memory beyond those is read."""
+    kind = Vector(values.dtype)
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        row = _load(builder, _row_at(context, builder, values, arguments[:2], weights))
-        factors = _vector(builder, cgutils.unpack_tuple(builder, arguments[2]))
-        real = row.type.element
-        name = f"llvm.vector.reduce.fadd.v{weights.count}f{weights.dtype.bitwidth}"
-        kind = ir.FunctionType(real, [real, row.type])
-        add_up = cgutils.get_or_insert_function(builder.module, kind, name)
-        products = builder.fmul(row, factors, flags=FAST_MATH)
-        return builder.call(add_up, [real(-0.0), products], fastmath=FAST_MATH)
+        place = _place(context, builder, values, *arguments[:2])
+        lanes = ir.VectorType(arguments[2].type, kind.count)(list(range(kind.count)))
+        wanted = builder.icmp_signed("<", lanes, _repeated(builder, arguments[2], kind.count))
+        given = [place, ir.IntType(32)(1), wanted, (vector := context.get_value_type(kind))(None)]
+        return _call(builder, f"llvm.masked.load.{kind.suffix}.p0", vector, given)
 
-    return weights.dtype(values, types.intp, weights), generate
+    return kind(values, types.intp, types.int32), generate
 
 
 @intrinsic
-def add_scaled(
-    context: Any, totals: Any, at: Any, factor: Any, values: Any, first: Any, weights: Any
-) -> Any:
-    """totals[at + j] += factor · values[first + j]"""
-
+def store(context: Any, values: Any, first: Any, vector: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        target = _row_at(context, builder, totals, arguments[:2], weights)
-        row = _load(builder, _row_at(context, builder, values, arguments[3:5], weights))
-        factors = _vector(builder, [arguments[2]] * weights.count)
-        scaled = builder.fmul(row, factors, flags=FAST_MATH)
-        builder.store(builder.fadd(_load(builder, target), scaled, flags=FAST_MATH), target, 1)
+        builder.store(arguments[2], _place(context, builder, values, *arguments[:2]), align=1)
 
-    return types.void(totals, types.intp, factor, values, types.intp, weights), generate
+    return types.void(values, types.intp, vector), generate
 
 
-def _row_at(context: Any, builder: Any, kind: Any, place: Any, weights: Any) -> Any:
-    """`place` is an array of this kind, and the index at which the row begins in it."""
-    array, first = place
+@intrinsic
+def add_product(context: Any, total: Any, vector: Any, factor: Any) -> Any:
+    """total + vector · factor, where the factor is a vector or one number."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        factors = arguments[2] if factor == total else _repeated(builder, arguments[2], total.count)
+        product = builder.fmul(arguments[1], factors, flags=FAST_MATH)
+        return builder.fadd(arguments[0], product, flags=FAST_MATH)
+
+    return total(total, vector, factor), generate
+
+
+@intrinsic
+def sums_of(context: Any, vectors: Any) -> Any:
+    """A vector that begins with the sum of each of four. Neighbours are added, time and again."""
+    kind = vectors.dtype
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        def of_neighbours(one: Any, other: Any) -> Any:
+            places = ir.VectorType(ir.IntType(32), kind.count)
+            halves = (places(list(range(odd, 2 * kind.count, 2))) for odd in (0, 1))
+            return builder.fadd(*(builder.shuffle_vector(one, other, own) for own in halves))
+
+        first, second, third, fourth = cgutils.unpack_tuple(builder, arguments[0])
+        sums = of_neighbours(of_neighbours(first, second), of_neighbours(third, fourth))
+        return sums if kind.count == vectors.count else of_neighbours(sums, sums)
+
+    return kind(vectors), generate
+
+
+def _call(builder: Any, name: str, result: Any, given: list[Any], fastmath: Any = ()) -> Any:
+    kind = ir.FunctionType(result, [own.type for own in given])
+    function = cgutils.get_or_insert_function(builder.module, kind, name)
+    return builder.call(function, given, fastmath=fastmath)
+
+
+def _place(context: Any, builder: Any, kind: Any, array: Any, first: Any) -> Any:
+    """The address of the vector that begins at this index, in an array of this kind."""
     data = context.make_array(kind)(context, builder, array).data
-    row = ir.VectorType(context.get_data_type(kind.dtype), weights.count)
-    return builder.bitcast(builder.gep(data, [first]), row.as_pointer())
+    vector = context.get_value_type(Vector(kind.dtype))
+    return builder.bitcast(builder.gep(data, [first]), vector.as_pointer())
 
 
-def _load(builder: Any, row: Any) -> Any:
-    return builder.load(row, align=1)
-
-
-def _vector(builder: Any, numbers: list[Any]) -> Any:
-    vector = ir.VectorType(numbers[0].type, len(numbers))(ir.Undefined)
-    for place, number in enumerate(numbers):
-        vector = builder.insert_element(vector, number, ir.IntType(32)(place))
+def _repeated(builder: Any, number: Any, count: int) -> Any:
+    vector = ir.VectorType(number.type, count)(ir.Undefined)
+    for lane in range(count):
+        vector = builder.insert_element(vector, number, ir.IntType(32)(lane))
     return vector

@@ -17,16 +17,26 @@ import numpy as np
 from numba import njit, types
 from numba.extending import overload
 
-from impl_numpy.instructions import FAST_MATH, add_scaled, dot, prefetch
+from impl_numpy.instructions import (
+    FAST_MATH,
+    VECTOR_BYTES,
+    add_product,
+    load,
+    prefetch,
+    store,
+    sums_of,
+)
 from lockstep_spec import Array
 
 ANY_ORDER = set(FAST_MATH)
 BLOCK_BYTES = 8 << 10  # two blocks stay in the first-level cache
 PREFETCH_BYTES = 4096  # one page ahead, where the processor's own prefetching stops
 MOST_BLOCK_ROWS = 256  # factors of at most 2 each, whose product must stay finite in float64
-NARROW_BYTES = 48  # of a row. A longer one makes a loop over it worth its overhead.
-TOTALS_AT_ONCE = 8  # so that no addition waits for the one before it. A power of two.
-TOTALS_APART = 16  # numbers, which is whole vectors and more than a narrow row
+LINE_BYTES = 64  # of the cache
+MOST_LANES = VECTOR_BYTES // 4  # numbers in a vector, as for float32
+
+Four = tuple[Any, Any, Any, Any]
+"""Rows are taken four at a time, so that no addition waits for the one before it."""
 
 
 def exp_of_minus(a: float) -> float:
@@ -87,109 +97,95 @@ def squared(z: Array, labels: Array, slopes: Array) -> float:
     return total
 
 
+@njit(inline="always")
+def four_rows(features: Array, first: int) -> Four:
+    """The index at which each begins. The last row stands in for any beyond it."""
+    n, d = features.shape
+    at, last = first * d, (n - 1) * d
+    return min(at, last), min(at + d, last), min(at + 2 * d, last), min(at + 3 * d, last)
+
+
+@njit(inline="always")
+def add_to_logits(features: Array, rows: Four, j: int, count: int, weights: Array, z: Four) -> Four:
+    """One vector of columns, from column j. Each row's logit is still spread over a vector."""
+    w: Any = load(weights, j, count)
+    return (
+        add_product(z[0], load(features, rows[0] + j, count), w),
+        add_product(z[1], load(features, rows[1] + j, count), w),
+        add_product(z[2], load(features, rows[2] + j, count), w),
+        add_product(z[3], load(features, rows[3] + j, count), w),
+    )
+
+
+@njit(inline="always")
+def add_to_gradient(
+    features: Array, rows: Four, j: int, count: int, slopes: Four, gradient: Array
+) -> None:
+    g: Any = load(gradient, j, MOST_LANES)
+    g = add_product(g, load(features, rows[0] + j, count), slopes[0])
+    g = add_product(g, load(features, rows[1] + j, count), slopes[1])
+    g = add_product(g, load(features, rows[2] + j, count), slopes[2])
+    g = add_product(g, load(features, rows[3] + j, count), slopes[3])
+    store(gradient, j, g)
+
+
 @njit(fastmath=ANY_ORDER, inline="always")
 def sweep(
-    ahead: Array,
-    behind: Array,
-    rows: int,
+    features: Array,
+    ahead: int,
+    behind: int,
     weights: Array,
-    bias: Any,
     z: Array,
     slopes: Array,
     gradient: Array,
 ) -> None:
-    """The logits of some rows `ahead`, and the gradient of as many `behind`, four at a time."""
-    d = len(weights)
-    row_bytes = d * weights.itemsize
-    for i in range(0, rows, 4):
-        if row_bytes <= PREFETCH_BYTES:  # the processor foresees longer rows by itself
-            for offset in range(i * row_bytes, (i + 4) * row_bytes, 64):
-                prefetch(np.intp(ahead.ctypes.data) + PREFETCH_BYTES + offset)
-        a0, a1, a2, a3 = (
-            ahead[i * d :],
-            ahead[(i + 1) * d :],
-            ahead[(i + 2) * d :],
-            ahead[(i + 3) * d :],
-        )
-        b0, b1, b2, b3 = (
-            behind[i * d :],
-            behind[(i + 1) * d :],
-            behind[(i + 2) * d :],
-            behind[(i + 3) * d :],
-        )
-        s0, s1, s2, s3 = slopes[i], slopes[i + 1], slopes[i + 2], slopes[i + 3]
-        z0 = z1 = z2 = z3 = bias
-        for j in range(d):
-            z0 += a0[j] * weights[j]
-            z1 += a1[j] * weights[j]
-            z2 += a2[j] * weights[j]
-            z3 += a3[j] * weights[j]
-            gradient[j] += s0 * b0[j] + s1 * b1[j] + s2 * b2[j] + s3 * b3[j]
-        z[i], z[i + 1], z[i + 2], z[i + 3] = z0, z1, z2, z3
+    """X·w for the block from row `ahead`, and the gradient of that from row `behind`."""
+    n, d = features.shape
+    lanes, row_bytes = VECTOR_BYTES // features.itemsize, d * features.itemsize
+    fetched = ahead * row_bytes
+    for i in range(0, min(len(z), n - behind), 4):
+        # The processor foresees longer rows by itself.
+        while row_bytes <= PREFETCH_BYTES and fetched < (ahead + i + 4) * row_bytes:
+            prefetch(np.intp(features.ctypes.data) + PREFETCH_BYTES + fetched)
+            fetched += LINE_BYTES
+        new, old = four_rows(features, ahead + i), four_rows(features, behind + i)
+        s = slopes[i], slopes[i + 1], slopes[i + 2], slopes[i + 3]
+        zeros: Any = load(weights, 0, 0)
+        logits, j = (zeros, zeros, zeros, zeros), 0
+        while j + lanes <= d:
+            add_to_gradient(features, old, j, MOST_LANES, s, gradient)
+            logits = add_to_logits(features, new, j, MOST_LANES, weights, logits)
+            j += lanes
+        if j < d:  # apart from the loop, since a load of less than a vector is slower
+            add_to_gradient(features, old, j, d - j, s, gradient)
+            logits = add_to_logits(features, new, j, d - j, weights, logits)
+        store(z, i, sums_of(logits))
 
 
 @njit(fastmath=ANY_ORDER, nogil=True, error_model="numpy")
 def sums(features: Array, labels: Array, weights: Array, bias: Any, is_squared: bool) -> Array:
     """The summed loss, then the summed gradient for the weights and the bias, in one array."""
     n, d = features.shape
-    block = min(MOST_BLOCK_ROWS, max(4, BLOCK_BYTES // (4 * d * features.itemsize) * 4))
-    z, slopes = np.zeros(block, labels.dtype), np.zeros(block, labels.dtype)
-    gradient, flat = np.zeros(d, labels.dtype), features.reshape(-1)
+    fitting = max(4, BLOCK_BYTES // (d * features.itemsize))
+    block = min(MOST_BLOCK_ROWS, fitting, n + 4) // 4 * 4
+    # One allocation, in whole vectors. Each part has room for one more to be stored at its end.
+    each = (block // MOST_LANES + 2) * MOST_LANES
+    room = np.zeros(2 * each + d + 1 + MOST_LANES, labels.dtype)
+    z, slopes, gradient = room[:block], room[each : each + block], room[2 * each :]
     loss = bias_gradient = 0.0
-    behind = flat  # at first with slopes of zero
-    pending = 0  # the rows of `behind` whose gradient is still to be added
     for first in range(0, n + block, block):  # one more round adds the last block's gradient
-        rows, ahead = max(0, min(block, n - first)), flat[first * d :]
-        together = rows // 4 * 4
-        sweep(ahead, behind, together, weights, bias, z, slopes, gradient)
-        for i in range(together, rows):
-            row, logit = ahead[i * d :], bias
-            for j in range(d):
-                logit += row[j] * weights[j]
-            z[i] = logit
-        for i in range(together, pending):
-            row = behind[i * d :]
-            for j in range(d):
-                gradient[j] += slopes[i] * row[j]
-        own = labels[first : first + rows]
-        loss += squared(z, own, slopes) if is_squared else cross_entropy(z, own, slopes)
-        for i in range(rows):
-            bias_gradient += slopes[i]
-        behind, pending = ahead, rows
-    totals = np.empty(d + 2, labels.dtype)
+        sweep(features, first, max(0, first - block), weights, z, slopes, gradient)
+        if first < n:
+            own = labels[first : first + block]
+            for i in range(block):
+                z[i], slopes[i] = z[i] + bias, 0
+            loss += squared(z, own, slopes) if is_squared else cross_entropy(z, own, slopes)
+            for i in range(block):
+                bias_gradient += slopes[i]
+    totals = room[2 * each - 1 : 2 * each + d + 1]  # the gradient, and a number on each side
     totals[0], totals[-1] = loss, bias_gradient
-    for j in range(d):
-        totals[1 + j] = gradient[j]
     return totals
-
-
-@njit(fastmath=ANY_ORDER, nogil=True, error_model="numpy")
-def narrow_sums(features: Array, labels: Array, weights: Any, bias: Any, is_squared: bool) -> Array:
-    """The same for short rows, each of which is one vector. `weights` is a tuple."""
-    d, flat = len(weights), features.reshape(-1)
-    z, slopes = np.zeros(MOST_BLOCK_ROWS, labels.dtype), np.zeros(MOST_BLOCK_ROWS, labels.dtype)
-    gradients = np.zeros(TOTALS_AT_ONCE * TOTALS_APART, labels.dtype)
-    totals = np.zeros(d + 2)
-    for first in range(0, len(labels), MOST_BLOCK_ROWS):
-        own = labels[first : first + MOST_BLOCK_ROWS]
-        for i in range(len(own)):
-            z[i] = dot(flat, (first + i) * d, weights) + bias
-        totals[0] += squared(z, own, slopes) if is_squared else cross_entropy(z, own, slopes)
-        next_block = np.intp(flat.ctypes.data) + (first + len(own)) * d * flat.itemsize
-        for i in range(len(own)):
-            prefetch(next_block + i * d * flat.itemsize)
-            at = (i & (TOTALS_AT_ONCE - 1)) * TOTALS_APART
-            add_scaled(gradients, at, slopes[i], flat, (first + i) * d, weights)
-        bias_gradient = z.dtype.type(0)
-        for i in range(len(own)):
-            bias_gradient += slopes[i]
-        totals[-1] += bias_gradient
-    for copy in range(TOTALS_AT_ONCE):
-        for j in range(d):
-            totals[1 + j] += gradients[copy * TOTALS_APART + j]
-    return totals.astype(labels.dtype)
 
 
 with suppress(RuntimeError):  # with no folder to write to, it is compiled for each run
     sums.enable_caching()
-    narrow_sums.enable_caching()
