@@ -74,6 +74,11 @@ def measure(shape: str, folder: Path) -> None:
         "`train`": ["-m", "lockstep", "train", data, "-o", model],
         f"Polars and {peer}": ["-c", source, data, pickled],
         "Polars, only reading": ["-c", READ, data],
+        "… and making a NumPy matrix": [
+            "-c",
+            f"{READ}; table.select(pl.selectors.numeric()).to_numpy()",
+            data,
+        ],
         "`predict`": ["-m", "lockstep", "predict", model, data, "-o", out],
     }
     if source is SCIKIT_LEARN:

@@ -11,6 +11,8 @@ import numpy as np
 from lockstep_spec import Array, InputError, Recipe
 from lockstep_spec.recipe import MAX_SEED, require_choice, require_whole
 
+BACKENDS = ("numpy", "tf", "torch")
+
 TIMEOUT_SECONDS = 60.0  # enough to import a framework on a busy machine
 COMPILE_SECONDS = 240.0  # the first torch.compile also builds its C++ headers
 VALUES_PER_SECOND = 2e6  # slower than any array library, so large data extends the time limit

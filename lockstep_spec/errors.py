@@ -9,6 +9,12 @@ class InputError(LockstepError, ValueError):
     """A file, table or option cannot be used as given."""
 
 
+def no_temporary_file(error: OSError) -> InputError:
+    return InputError(
+        f"Cannot write a temporary file: {error.strerror}. Set TMPDIR to a folder with room."
+    )
+
+
 class DeviceError(LockstepError):
     """The device, compiler or process group that was asked for is not there."""
 

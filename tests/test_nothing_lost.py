@@ -6,6 +6,7 @@ import re
 import resource
 import subprocess
 import sys
+import tempfile
 import zipfile
 from pathlib import Path
 
@@ -18,6 +19,7 @@ import xlsxwriter
 import impl_numpy
 import lockstep
 from lockstep import InputError, Problem
+from lockstep.fitting import spool
 from lockstep.options import Options
 from lockstep.tables import delimited
 from lockstep.tables.loading import load
@@ -294,6 +296,16 @@ def test_a_full_temporary_folder_is_an_error(run, root):
         True,
         False,
     )
+
+
+def test_predictions_that_cannot_wait_on_the_disk_are_an_error(monkeypatch, tmp_path):
+    features = RANDOM.normal(size=(100, 2))
+    data = features, RANDOM.random(100) < 0.5
+    fit = lockstep.train(data)
+    monkeypatch.setattr(spool, "MOST_BYTES_IN_MEMORY", 1)
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "gone"))
+    with pytest.raises(InputError, match="TMPDIR"):
+        lockstep.predict(fit, data)
 
 
 @pytest.mark.parametrize("form", [[], ["--json"]])

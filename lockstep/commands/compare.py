@@ -9,12 +9,11 @@ import numpy as np
 from lockstep.cases import Case
 from lockstep.checking.logistic.summing_up import compare_sides
 from lockstep.commands.setting import backend_names, chosen_case, path_of
-from lockstep.options import Options, refuse
+from lockstep.options import BACKENDS, Options, refuse
 from lockstep.recording.values import Recording, tensors_of
 from lockstep.reporting import deliver, reporting_errors
 from lockstep.results import Result, Run
 from lockstep.running.launcher import launching
-from lockstep.running.targets import BACKENDS
 from lockstep.storage.files import PathLike, protect
 from lockstep.storage.runs import save_runs
 

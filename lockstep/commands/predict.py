@@ -12,10 +12,11 @@ import polars as pl
 
 from impl_numpy import model as arithmetic
 from lockstep.commands.setting import backend_names
-from lockstep.fitting.engine import Engine, engine_for
+from lockstep.fitting.engine import Engine
 from lockstep.fitting.model import Model, logits_of
 from lockstep.fitting.results import OWN_COLUMNS, Fit, Predictions
 from lockstep.fitting.spool import Spool
+from lockstep.fitting.starting import engine_for
 from lockstep.options import Options
 from lockstep.reporting import deliver
 from lockstep.storage.files import PathLike, protect, writing
@@ -97,7 +98,7 @@ def _predictions(
 def _probabilities(model: Model, dataset: Dataset, logits: Array, engine: Engine) -> Array:
     """`logits` are NumPy's, in float64."""
     recipe = engine.options.recipe()
-    if engine.side is None and recipe.dtype == "float64":
+    if engine.is_in_process and recipe.dtype == "float64":
         with np.errstate(all="ignore"):
             return arithmetic.sigmoid(logits)
     features = np.array(dataset.dense().features)

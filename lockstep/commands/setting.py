@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from lockstep.cases import Case, case_under, example
-from lockstep.options import Options, listed, refuse
-from lockstep.running.targets import BACKENDS
+from lockstep.options import BACKENDS, Options, listed, refuse
 from lockstep.tables.dataset import Dataset
 from lockstep.tables.loading import load
 from lockstep_spec import InputError, Recipe

@@ -11,11 +11,12 @@ from lockstep import progress
 from lockstep.cases import case_under, problem_of, with_rate
 from lockstep.commands.setting import backend_names, path_of
 from lockstep.fitting import newton
-from lockstep.fitting.engine import Engine, engine_for
+from lockstep.fitting.engine import Engine
 from lockstep.fitting.model import Model, logits_of
 from lockstep.fitting.newton import Optimum, Surface
 from lockstep.fitting.parts import own_part
 from lockstep.fitting.results import LOGIT_BINS, Fit
+from lockstep.fitting.starting import engine_for
 from lockstep.options import Options, refuse
 from lockstep.reporting import deliver, reporting_errors
 from lockstep.storage.files import PathLike, protect
@@ -101,7 +102,12 @@ def _fit(dataset: Dataset, options: Options, engine: Engine) -> Fit:
         means, spreads = scaling.standardize(features, engine.total)
 
     work = n_rows * (len(names) + ROW_OVERHEAD) * recipe.epochs
-    if follows_recipe and given.mode is None and engine.side is None and work > COMPILING_PAYS_FROM:
+    if (
+        follows_recipe
+        and given.mode is None
+        and engine.is_in_process
+        and work > COMPILING_PAYS_FROM
+    ):
         options = options.updated(mode="compiled")
     with np.errstate(all="ignore"):
         if follows_recipe:
@@ -152,7 +158,7 @@ def _fit(dataset: Dataset, options: Options, engine: Engine) -> Fit:
 
 def _is_plain_numpy(recipe: Recipe, engine: Engine) -> bool:
     """Its sums are the surface's own, which need no matrix for a text column."""
-    return engine.side is None and (recipe.dtype, recipe.mode) == ("float64", "eager")
+    return engine.is_in_process and (recipe.dtype, recipe.mode) == ("float64", "eager")
 
 
 def _converge(surface: Surface, recipe: Recipe, engine: Engine) -> Optimum:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from functools import cache, reduce
 from typing import Any
 
 import numpy as np
@@ -16,9 +16,11 @@ BLOCK_ROWS = 512, 1 << 14  # the least for a matrix product's full speed, and th
 SHARES = 16
 """Blocks are added up within so many shares, so that the bits do not depend on the cores."""
 
+Join = Callable[[Any, Any], Any]
 
-def total_of(work: Callable[[slice], Any], n_rows: int, width: int) -> Any:
-    """The sum of what `work` gives for each block of rows that have so many numbers."""
+
+def total_of(work: Callable[[slice], Any], n_rows: int, width: int, join: Join = np.add) -> Any:
+    """What `work` gives for each block of rows that have so many numbers, joined into one."""
     size = int(np.clip(BLOCK_VALUES // max(1, width), *BLOCK_ROWS))
     if n_rows <= size:
         return work(slice(0, n_rows))
@@ -27,12 +29,12 @@ def total_of(work: Callable[[slice], Any], n_rows: int, width: int) -> Any:
     def total_in(share: slice) -> Any:
         firsts = range(share.start, share.stop, size)
         with np.errstate(**errors):
-            return sum(work(slice(first, min(first + size, share.stop))) for first in firsts)
+            return reduce(join, (work(slice(at, min(at + size, share.stop))) for at in firsts))
 
     shares = shards.split(n_rows, min(SHARES, n_rows // size))
     # On blocks this small, BLAS's own threads would only wait for each other.
     with _libraries().limit(limits=1), ThreadPoolExecutor(os.cpu_count()) as pool:
-        return sum(pool.map(total_in, shares))
+        return reduce(join, pool.map(total_in, shares))
 
 
 @cache

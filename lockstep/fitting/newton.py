@@ -120,7 +120,16 @@ class Surface:
         return self.total(self.over_rows(of_block))
 
     def movement(self, logits: Array, change: Array) -> float:
-        return self.largest(float((np.abs(change) / (1 + np.abs(logits))).max(initial=0)))
+        return self._most(lambda rows: np.abs(change[rows]) / (1 + np.abs(logits[rows])))
+
+    def has_a_wrong_row(self, logits: Array) -> bool:
+        return bool(
+            self._most(lambda rows: logits[rows] * (self.labels[rows] - 0.5) <= ON_THE_BOUNDARY)
+        )
+
+    def _most(self, of_rows: Callable[[slice], Array]) -> float:
+        own = total_of(lambda rows: of_rows(rows).max(initial=0), len(self.labels), 1, np.maximum)
+        return self.largest(float(own))
 
 
 @dataclass(frozen=True)
@@ -167,10 +176,7 @@ def minimise(surface: Surface, sums: Callable[[Array], Array], dtype: str) -> Op
             break
         parameters, logits = parameters + share * step, logits + share * change
         loss, gradient, last_movement = new_loss, new_gradient, movement
-        if not (
-            surface.l2
-            or surface.largest(float(np.any(logits * (surface.labels - 0.5) <= ON_THE_BOUNDARY)))
-        ):
+        if not (surface.l2 or surface.has_a_wrong_row(logits)):
             raise _separable(surface, parameters, "every row")
         curvature = surface.curvature(logits)
     return Optimum(parameters, curvature, False, losses)

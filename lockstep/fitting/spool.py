@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator
 from tempfile import SpooledTemporaryFile
 from typing import TYPE_CHECKING, Any
 
+from lockstep_spec.errors import no_temporary_file
+
 if TYPE_CHECKING:
     import polars as pl
 
@@ -21,8 +23,12 @@ class Spool:
             self.append(block)
 
     def append(self, block: "pl.DataFrame") -> None:
-        self._file.seek(self._ends[-1])
-        self._file.write(block.write_ipc(None).getbuffer())
+        try:
+            self._file.seek(self._ends[-1])
+            self._file.write(block.write_ipc(None).getbuffer())
+            self._file.flush()
+        except OSError as error:
+            raise no_temporary_file(error) from None
         self._ends.append(self._file.tell())
 
     def __iter__(self) -> "Iterator[pl.DataFrame]":

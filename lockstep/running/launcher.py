@@ -13,7 +13,7 @@ from lockstep.running.devices import FULL_PRECISION, NO_GPU, SHARED_GPU
 from lockstep.running.process import Process
 from lockstep.running.side import Scratch, Side
 from lockstep.running.targets import Target
-from lockstep_spec import InputError
+from lockstep_spec.errors import no_temporary_file
 
 PEER_SHARE = 0.75  # of the time limit, so that workers report a silent peer before they are killed
 LOOPBACK = {"darwin": "lo0", "win32": "Loopback Pseudo-Interface 1"}.get(sys.platform, "lo")
@@ -86,6 +86,4 @@ def launching(
     except OSError as error:
         if folder and error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             raise
-        raise InputError(
-            f"Cannot write a temporary file: {error.strerror}. Set TMPDIR to a folder with room."
-        ) from None
+        raise no_temporary_file(error) from None

@@ -21,8 +21,6 @@ import numpy as np
 from lockstep.running.devices import prepare_for_users_code
 from lockstep_spec import Array, InputError
 
-BACKENDS = ("numpy", "tf", "torch")
-
 
 @dataclass(frozen=True)
 class InFile:

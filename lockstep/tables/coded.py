@@ -70,7 +70,7 @@ class Coded:
         moments *= self.heights  # in place, since a new matrix takes longer than its arithmetic
         moments *= self.heights[:, None]
         np.fill_diagonal(moments, self._of_codes(of_rows) * self.heights)
-        weighted = self.numbers.T * of_rows
+        weighted = np.multiply(self.numbers.T, of_rows, order="C")
         for place, column in zip(self.numeric, weighted, strict=True):
             moments[place] = moments[:, place] = self._of_codes(column)
         moments[np.ix_(self.numeric, self.numeric)] = weighted @ self.numbers

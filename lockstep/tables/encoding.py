@@ -200,8 +200,9 @@ def _classes(reader: CellReader, cells: Cells) -> dict[float, str]:
     if reader.target in reader.text:
         spellings = reader.categories[reader.target].spellings(cells.target)
         return {float(code): name for code, name in spellings.items()}
-    values = np.unique(cells.target[np.isfinite(cells.target)])[: MAX_LEVELS + 1]
-    return {value: repr(value + 0.0).removesuffix(".0") for value in values.tolist()}
+    values = pl.Series(cells.target).unique().sort()  # NumPy would sort every row
+    finite = values.filter(values.is_finite()).head(MAX_LEVELS + 1)
+    return {value: repr(value + 0.0).removesuffix(".0") for value in finite}
 
 
 def _two_classes(

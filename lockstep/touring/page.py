@@ -11,10 +11,10 @@ from pygments.formatters import HtmlFormatter
 from pygments.lexers import PythonLexer
 
 from impl_numpy import model
+from lockstep.options import BACKENDS
 from lockstep.reporting.page import fill
 from lockstep.reporting.summary import summarise
 from lockstep.reporting.words import Grid
-from lockstep.running.targets import BACKENDS
 from lockstep.touring.facts import GIVEN, QUERIES, ROW, Facts, descent, three_losses
 from lockstep.touring.pictures import pictures
 
