@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import lockstep
+from lockstep.checking.measured import large_models
 from lockstep.recording import fingerprints
 from lockstep.running.scripts import Script
 from lockstep.running.subjects import LiveScript
@@ -51,7 +52,8 @@ def test_other_imports_or_settings_get_a_worker_of_their_own(write, first, secon
     assert not one.begins_like(other)
 
 
-def wide_layer(rate=0.1, slope=0.01, from_step=0, first_slope=0.01):
+def wide_layer(rate=0.1, slope=0.01, from_step=0, first_slope=0.01, narrow_slip=(0, 1), table=None):
+    """`narrow_slip` is a step, and a factor on its gradients that only float32 has."""
     import torch
 
     model = torch.nn.Sequential(torch.nn.Linear(300, 200), torch.nn.LeakyReLU(first_slope))
@@ -60,20 +62,24 @@ def wide_layer(rate=0.1, slope=0.01, from_step=0, first_slope=0.01):
         if step >= from_step:
             model[1].negative_slope, optimizer.param_groups[0]["lr"] = slope, rate
         optimizer.zero_grad()
-        model(x).sin().mean().backward()
+        factors = np.sqrt(np.arange(1, 201)).astype(table) / 10 if table else np.ones(200)
+        (model(x) * torch.from_numpy(factors).float()).sin().mean().backward()
+        if step == narrow_slip[0] and model[0].bias.element_size() == 4:
+            for parameter in model.parameters():
+                parameter.grad *= narrow_slip[1]
         optimizer.step()
 
 
 @pytest.fixture
 def plans(monkeypatch):
     """Of each run."""
-    seen, record = [], LiveScript.record
+    seen, record = [], LiveScript._run
 
     def noting(script, plan):
         seen.append(plan)
         return record(script, plan)
 
-    monkeypatch.setattr(LiveScript, "record", noting)
+    monkeypatch.setattr(LiveScript, "_run", noting)
     return seen
 
 
@@ -84,6 +90,50 @@ def nudged_steps(plans):
 def test_a_match_nudges_only_the_opening(plans):
     assert lockstep.diff(wide_layer, wide_layer).verdict == "match"
     assert nudged_steps(plans) == [2]
+
+
+def test_a_match_in_which_rounding_has_not_grown_runs_each_side_once_as_written(plans):
+    assert lockstep.diff(wide_layer, wide_layer).gates["precision"].outcome == "passed"
+    assert sorted(plan.conditions.widened for plan in plans if plan.limit == 10) == [0, 0, 1, 1]
+
+
+@pytest.mark.parametrize("step", [1, 10])
+def test_a_fault_of_float32_alone_is_still_caught_at_its_step(step):
+    result = lockstep.diff(wide_layer, partial(wide_layer, narrow_slip=(step, 1.01)))
+    assert (result.first_divergence.step, result.gates["logic"].outcome) == (step, "passed")
+
+
+@pytest.fixture
+def as_if_large(monkeypatch):
+    monkeypatch.setattr(large_models, "LEAST_VALUES", 1000)
+
+
+def widened_steps(plans):
+    return {plan.limit for plan in plans if plan.conditions.widened}
+
+
+@pytest.mark.parametrize(("from_step", "cause"), [(1, "learning-rate"), (2, "schedule")])
+def test_a_large_model_stops_soon_after_its_wrong_step(plans, as_if_large, from_step, cause):
+    result = lockstep.diff(wide_layer, partial(wide_layer, rate=0.11, from_step=from_step))
+    assert (result.first_divergence.step, result.causes) == (from_step, [cause]), str(result)
+    assert max(widened_steps(plans)) == from_step + 3
+
+
+def test_a_large_model_goes_on_where_its_first_steps_are_right_in_float64(plans, as_if_large):
+    result = lockstep.diff(wide_layer, partial(wide_layer, narrow_slip=(1, 2)))
+    assert {4, 10} <= widened_steps(plans)
+    assert (result.verdict, result.gates["logic"].through_step) == ("mismatch", 10), str(result)
+
+
+def test_a_large_model_takes_few_nudges_to_tell_a_slight_fault(plans, as_if_large):
+    result = lockstep.diff(wide_layer, partial(wide_layer, slope=0.0105))
+    assert (result.first_divergence.step, nudged_steps(plans)) == (1, [2, 1, 1]), str(result)
+
+
+def test_a_rounded_constant_is_no_fault_in_a_large_model(plans, as_if_large):
+    sides = (partial(wide_layer, table=dtype) for dtype in ("float64", "float32"))
+    assert lockstep.diff(*sides).verdict == "match"
+    assert len(nudged_steps(plans)) > 1  # so the constant did show
 
 
 def test_nudged_runs_stop_at_the_first_wrong_step(plans):

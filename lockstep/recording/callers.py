@@ -6,6 +6,7 @@ import re
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from types import FrameType
 
@@ -73,11 +74,15 @@ def is_setting_up() -> bool:
 
 
 def is_users(frame: FrameType) -> bool:
-    file = file_of(frame)
+    return _is_users(file_of(frame), module_of(frame))
+
+
+@cache  # a trace asks at every call
+def _is_users(file: str, module: str) -> bool:
     is_installed = "-packages" in file or file.startswith(
         (sys.base_prefix + "/lib/python", "<frozen")
     )
-    return not (is_installed or OURS.match(module_of(frame)))
+    return not (is_installed or OURS.match(module))
 
 
 def all_frames() -> Iterator[FrameType]:
@@ -89,11 +94,13 @@ def all_frames() -> Iterator[FrameType]:
 
 def frames() -> Iterator[FrameType]:
     """But for Lockstep's own."""
-    for frame in all_frames():
-        code = frame.f_code
-        is_a_dataclass = code.co_name == "__init__" and code.co_filename == "<string>"
-        if not (OURS.match(module_of(frame)) or is_a_dataclass):
-            yield frame
+    return filter(is_not_ours, all_frames())
+
+
+def is_not_ours(frame: FrameType) -> bool:
+    code = frame.f_code
+    is_a_dataclass = code.co_name == "__init__" and code.co_filename == "<string>"
+    return not (OURS.match(module_of(frame)) or is_a_dataclass)
 
 
 def file_of(frame: FrameType) -> str:

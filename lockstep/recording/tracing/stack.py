@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from lockstep.recording.callers import all_frames, file_of, frames, is_users, module_of
+from lockstep.recording.callers import all_frames, file_of, frames, is_not_ours, is_users, module_of
 from lockstep.recording.traces import Layer, Line, Operation
 
 UNTRACED = re.compile(
@@ -81,9 +81,12 @@ def operation_here(
     name: str, settings: Mapping[str, Any], layers: Layers
 ) -> tuple[Operation, int] | None:
     """With a number for its site. None where nothing is traced."""
-    if any(UNTRACED.match(module_of(frame)) for frame in all_frames()):
-        return None
-    stack = list(frames())
+    stack = []
+    for frame in all_frames():
+        if UNTRACED.match(module_of(frame)):
+            return None
+        if is_not_ours(frame):
+            stack.append(frame)
     owners = _layers_at_work(stack, layers, *CALLS, "__init__")
     pairs = list(zip(stack, owners, strict=True))
     running = list({id(own): own for own in reversed(owners) if own is not None}.values())
