@@ -21,6 +21,8 @@ class Case:
     first_steps: int | None = None
     """If given, only so many steps are run and judged."""
     is_probe: bool = False
+    tests_recipe_alone: bool = False
+    """Such a probe says little of a forward pass. It lends no power, and no power replaces it."""
 
     @property
     def n_rows(self) -> int:
@@ -186,7 +188,6 @@ def case_under(
 
 PROBE_BATCH = 12  # rows: few enough for short sums, and enough for three or four workers
 PROBE_SHRINK = 2.0**-20  # a power of two changes no digit
-SMALL_FEATURES = "small-features"
 SMALL_FEATURES_STEPS = 30  # in which the bias grows, even at a low rate
 
 
@@ -225,8 +226,9 @@ def probes(case: Case) -> list[Case]:
         found.append(probe("small-start", few.features, few.labels, small_start))
     if recipe.optimizer == "adam" or recipe.l2:
         features = few.features / (np.abs(few.features).max() or 1) * PROBE_SHRINK
-        small = probe(SMALL_FEATURES, features, np.arange(n_rows) > 0, small_start)
-        found.append(replace(small, first_steps=min(small.steps, SMALL_FEATURES_STEPS)))
+        small = probe("small-features", features, np.arange(n_rows) > 0, small_start)
+        steps = min(small.steps, SMALL_FEATURES_STEPS)
+        found.append(replace(small, first_steps=steps, tests_recipe_alone=True))
     return found
 
 

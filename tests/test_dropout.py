@@ -282,3 +282,26 @@ def test_a_saved_run_is_judged_with_the_dropout_that_it_had(tmp_path):
     assert lockstep.check(trace, reference=known).verdict == "mismatch"
     lockstep.check(trace, reference=known, save=tmp_path / "again")
     assert lockstep.check(tmp_path / "again/reference.csv", reference=known).verdict == "match"
+
+
+DATA_PARALLEL = """import os
+import torch
+from torch import nn
+rank, workers = int(os.getenv("RANK", 0)), int(os.getenv("WORLD_SIZE", 1))
+model = nn.Sequential(nn.Linear(4, 8), nn.Dropout(0.2), nn.Tanh(), nn.Linear(8, 1))
+optimizer, batches = torch.optim.SGD(model.parameters(), 0.1), torch.randn(10, 6, 4)
+if workers > 1:
+    torch.distributed.init_process_group("gloo")
+    model = nn.parallel.DistributedDataParallel(model)
+    torch.manual_seed(rank)
+for x in batches:
+    optimizer.zero_grad()
+    model(x[rank::workers]).square().mean().backward()
+    optimizer.step()
+"""
+
+
+def test_workers_that_each_mask_their_share_match_one_process(write, record_under_torchrun):
+    script = str(write("train.py", DATA_PARALLEL))
+    result = lockstep.diff(script, record_under_torchrun(script))
+    assert result.verdict == "match", str(result)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+import lockstep
 from lockstep import Recipe
 from lockstep.cases import suite
 from tests import blocks
@@ -155,3 +156,26 @@ def test_logistic_regression_gets_its_line_too(judged, train, fault):
     assert finding.causes == [fault]
     place = finding.location.port
     assert place.source[place.line].endswith(f"# {fault}"), finding.location
+
+
+def two_epochs(drops_last):
+    import torch
+
+    model = torch.nn.Sequential(
+        torch.nn.Embedding(20, 8), torch.nn.Flatten(), torch.nn.Linear(48, 3)
+    )
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    data = torch.utils.data.TensorDataset(torch.randint(20, (72, 6)), torch.randint(3, (72,)))
+    for _ in range(2):
+        for tokens, labels in torch.utils.data.DataLoader(data, 32, drop_last=drops_last):
+            optimizer.zero_grad()
+            torch.nn.functional.cross_entropy(model(tokens), labels).backward()
+            optimizer.step()
+
+
+@pytest.mark.parametrize("dropping_side", ["port", "reference"])
+def test_a_last_batch_that_one_side_drops_is_other_data(dropping_side):
+    sides = (partial(two_epochs, side == dropping_side) for side in ("reference", "port"))
+    result = lockstep.diff(*sides, steps=4)
+    assert (result.first_divergence.step, result.fault_in) == (3, "data"), str(result)
+    assert f"the {dropping_side} has 192 values" in result.diagnoses[0].detail

@@ -247,7 +247,8 @@ _CATALOGUE = [
         "gradient-clipping",
         "Clips its gradients otherwise than the reference.",
         "Clip as the reference does: at its limit, after the last backward pass and before the "
-        "update. In Keras, clipnorm is for each tensor and global_clipnorm for all together. "
+        "update. In Keras, clipnorm is for each tensor and global_clipnorm for all together. In "
+        "Optax, clip is for each element and clip_by_global_norm for all together. "
         "TensorFlow takes an embedding's sparse gradient row by row, until it is made dense.",
     ),
     Cause(
@@ -285,11 +286,12 @@ IN_SETTINGS = {
     *(id for id in CAUSES if id.startswith(("adam-", "rmsprop-", "momentum-", "norm-"))),
 }
 """For these, the line to change is the one that made the optimizer or the layer."""
+MAY_BE_A_PENALTY = {"decay-strength", "decoupled-decay"}
 OF_THEIR_OWN = {
-    *IN_SETTINGS,
+    *(IN_SETTINGS - {"learning-rate"}),  # a factor in the loss can pass for that one
     *("schedule", "gradient-clipping", "optimizer-state-reset", "stale-gradient", "eval-mode"),
-} - {"learning-rate", "decay-strength", "decoupled-decay"}
-"""None of these can be how another fault looks, as a penalty or a factor in the loss can."""
+}
+"""None of these can be how a fault in a pass looks, but for a penalty in the loss."""
 
 
 def diagnosis(id: str, detail: str = "", factor: float | None = None) -> Diagnosis:

@@ -35,9 +35,11 @@ def _is_in_the_batch(side: Side, found: Parting, rows: int) -> bool:
     places = zip((side, side.other), (found.port, found.reference), strict=True)
     if all(place is None or is_batch(own, place, rows) for own, place in places):
         return True
-    if found.port is None or not (found.inputs and is_batch(side.other, found.inputs[1], rows)):
+    if found.port is None or not found.inputs:
         return False
     own, true = found.inputs
+    if not is_batch(side.other, true, rows):  # it may be an epoch's last, which the port drops
+        return is_batch(side, own, rows) and has_other_rows(side, own, true)
     is_fed = side.other.values[true].is_from_outside
     rows_differ = any(has_other_rows(side, at, true) for at in (found.port, own))
     return rows_differ or (is_fed and is_batch(side, own, rows))

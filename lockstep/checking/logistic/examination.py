@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 
-from lockstep.cases import SMALL_FEATURES, Case, by_row_probe, probes, suite_like
+from lockstep.cases import Case, by_row_probe, probes, suite_like
 from lockstep.checking.comparison import Comparison
 from lockstep.checking.judge import judge
 from lockstep.checking.logistic.audit import audit
@@ -76,7 +76,7 @@ def _can_add(probe: Case, so_far: Finding, first: Comparison) -> bool:
         return probe.name == "few-rows" and not first.doubt
     if so_far.verdict == "match":
         is_weak = (so_far.power_from_start or 0) > FULL_POWER[first.format]
-        return is_weak or probe.name == SMALL_FEATURES
+        return is_weak or probe.tests_recipe_alone
     return so_far.verdict == "mismatch"
 
 
@@ -111,11 +111,10 @@ def sum_up(audits: Audits) -> Finding:
         if telling.fault_in == "logging" and any(own.fault_in != "logging" for own in alike):
             telling = telling.with_evidence(fault_in=None)
         return replace(telling, tolerance_used=_most_used(alike))
-    # Features near zero say little of a forward pass, so that probe lends no power.
     lending = [
         comparison
         for trial, comparison in audits.items()
-        if not (comparison.doubt or trial.case.name == SMALL_FEATURES)
+        if not (comparison.doubt or trial.case.tests_recipe_alone)
     ]
     if len(audits) == 1 or not lending:
         return findings[0]

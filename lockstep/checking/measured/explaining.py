@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from lockstep.checking.causes import IN_SETTINGS, OF_THEIR_OWN
+from lockstep.checking.causes import IN_SETTINGS, MAY_BE_A_PENALTY, OF_THEIR_OWN
 from lockstep.checking.judge import wrong_forward_pass
 from lockstep.checking.locating.places import first_in
 from lockstep.checking.measured import modes
@@ -88,11 +88,11 @@ def _in_view_of(inquired: Inquired, gated: Gated, port: Subject, pins_path: Path
 
 
 def _apart_from_the_place(where: Whereabouts) -> set[str]:
-    """The causes that are a second fault, beside one in a pass. A decay may be in the loss."""
+    """The causes that are a second fault, beside one in a pass."""
     show_gradients = all(side.has_gradients for side in where.inquired.seen)
-    is_in_optimizer = show_gradients and not where.gradients.penalties.any()
-    decays = {"decay-strength", "decoupled-decay"} if is_in_optimizer else set()
-    return (OF_THEIR_OWN | decays) - {own.id for own in at_the_place(where)}
+    may_have_penalty = not show_gradients or where.gradients.penalties.any()
+    in_the_loss = MAY_BE_A_PENALTY if may_have_penalty else set()
+    return OF_THEIR_OWN - in_the_loss - {own.id for own in at_the_place(where)}
 
 
 def _without_a_place(finding: Finding) -> Finding:

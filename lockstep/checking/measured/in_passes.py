@@ -33,8 +33,7 @@ def at_the_parting(inquired: Inquired, search: Search, parting: Parting) -> Iter
         detail = "the same values in another order"
         if parting.inputs:
             sides = zip((search.port, search.port.other), parting.inputs, strict=True)
-            in_port, in_reference = (_spread(side.wholes(at)[-1].fingerprint) for side, at in sides)
-            detail = both_sides(in_reference, in_port)
+            detail = _two_batches(*(side.wholes(at)[-1].fingerprint for side, at in sides))
         yield against_reference("different-data", detail)
     if parting.fault_in == "forward pass":
         yield from modes.at_the_parting(inquired, own.operation, true.operation)
@@ -100,6 +99,12 @@ def is_right_if_aligned(trace: Trace, place: int, true_loss: float) -> bool:
     squares = np.mean((one - other) ** 2)
     losses = np.array([squares, squares / 2, np.abs(one - other).mean()])
     return bool((np.abs(losses - true_loss) <= SAME_LOSS * abs(true_loss)).any())
+
+
+def _two_batches(own: Fingerprint, true: Fingerprint) -> str:
+    if own.size != true.size:
+        return both_sides(*(f"has {batch.size:,} values" for batch in (true, own)))
+    return both_sides(_spread(true), _spread(own))
 
 
 def _spread(own: Fingerprint) -> str:
