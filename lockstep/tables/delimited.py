@@ -2,10 +2,11 @@
 
 import io
 from collections.abc import Collection, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from itertools import chain, islice
+from itertools import chain, count, islice
 from typing import IO
 
 import numpy as np
@@ -20,10 +21,11 @@ from lockstep.tables.layout import (
     sample,
 )
 from lockstep.tables.points import Points
-from lockstep.tables.table import MAX_FILE_BYTES, Chunk, Table, chunk_of, read_ahead, table_of
+from lockstep.tables.table import MAX_FILE_BYTES, Chunk, Table, chunk_of, table_of
 from lockstep_spec import InputError
 
 CHUNK_CHARACTERS = 8 << 20  # enough for Polars's threads, and small beside the table
+PIECES_AT_ONCE = 2  # so that Polars's threads have work while a piece is begun or ended
 READS_PER_CHUNK = 16  # small strings reuse their memory, where large ones wait for fresh pages
 LINES_IN_ONE_CELL = 1000  # beyond these, a quote has been left open
 SPARE = 1.1  # on the number of rows that the first lines suggest
@@ -45,15 +47,22 @@ def read_delimited(text: IO[str], size: int, header: bool | None, decimal: str |
         line, mark = start, decimal or table.decimal
         points = Points(separator, settled=bool(mark) or separator not in ";\t")
         above = "".join(lines[: start - 1]).encode()
-        for piece in chain([first.removeprefix(above)], read_ahead(pieces)):
-            typed = points.settled and mark != ","
-            chunk = _parse_quickly(piece, line, separator, layout, numeric if typed else ())
-            if chunk is None:
-                chunk = chunk_of(records(_lines(piece), separator, line), layout)
-                line += piece.count(b"\n") - len(chunk.lines)
-            line += len(chunk.lines)
-            points.watch(chunk)
-            yield chunk
+        body = chain([first.removeprefix(above)], pieces)
+        typed = (numeric if points.settled and mark != "," else () for _ in count())
+
+        def parsed(piece: bytes, numbers: Collection[int]) -> tuple[bytes, pl.DataFrame | None]:
+            return piece, _parse_quickly(piece, separator, layout, numbers)
+
+        with ThreadPoolExecutor(PIECES_AT_ONCE) as pool:
+            for piece, cells in pool.map(parsed, body, typed, buffersize=PIECES_AT_ONCE):
+                if cells is None:
+                    chunk = chunk_of(records(_lines(piece), separator, line), layout)
+                    line += piece.count(b"\n")
+                else:
+                    chunk = Chunk(cells, line + np.arange(len(cells)))
+                    line += len(cells)
+                points.watch(chunk)
+                yield chunk
         points.require_plain()
 
     expected_rows = int(SPARE * size * len(lines) / len("".join(lines)))
@@ -85,8 +94,8 @@ def _lines(piece: bytes) -> Iterator[str]:
 
 
 def _parse_quickly(
-    piece: bytes, line: int, separator: str, layout: Layout, numeric: Collection[int]
-) -> Chunk | None:
+    piece: bytes, separator: str, layout: Layout, numeric: Collection[int]
+) -> pl.DataFrame | None:
     """Polars's parser, where it reads a piece as the csv module would: with one row per line."""
     quoted = b'"' in piece
     if (quoted and b' "' in piece) or (separator == " " and (b"  " in piece or b"\t" in piece)):
@@ -110,5 +119,5 @@ def _parse_quickly(
             outside = any(column.null_count() < len(cells) for column in cells.drop(kept))
             if outside or (quoted and len(cells) != len(piece.splitlines())):
                 return None
-            return Chunk(cells.select(kept), line + np.arange(len(cells)))
+            return cells.select(kept)
     return None
