@@ -69,6 +69,14 @@ def test_compiled_blocks_and_their_remainders(assert_matches, shape, batch_size)
         assert_matches(Case("large", generated(*shape, "float64"), recipe))
 
 
+@pytest.mark.parametrize("width", [1, 3, 6])
+def test_compiled_numpy_on_many_narrow_rows(start_side, dtype, width):
+    loss = "squared" if width == 3 else "cross-entropy"
+    recipe = Recipe(0.5, 2, dtype, loss, mode="compiled")
+    case = Case("narrow", generated(1_000_003, width, dtype), recipe)
+    assert compare_sides([start_side("numpy")], case).verdict == "match"
+
+
 @pytest.mark.parametrize("loss", ["cross-entropy", "squared"])
 def test_compiled_numpy_on_every_rest_of_a_vector_and_of_four_rows(start_side, dtype, loss):
     for width, rows in zip(range(1, 18), cycle([1, 2, 3, 4, 255, 258, 1001])):
