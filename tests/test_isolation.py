@@ -93,9 +93,14 @@ def test_no_process_stays_behind(write, tmp_path, number):
 
 
 @pytest.mark.parametrize(
-    ("number", "said"), [(signal.SIGKILL, "was killed"), (signal.SIGSTOP, "(hangs|timed out)")]
+    ("number", "ranks", "said"),
+    [
+        (signal.SIGKILL, [1], "worker 1 was killed"),
+        (signal.SIGSTOP, [1], "worker 1 (hangs|timed out)"),
+        (signal.SIGSTOP, [0, 1], "worker 0 and torch worker 1 timed out"),
+    ],
 )
-def test_lost_data_parallel_worker_is_named(table_file, tmp_path, number, said):
+def test_lost_data_parallel_worker_is_named(table_file, tmp_path, number, ranks, said):
     model = tmp_path / "model.json"
     line = (
         f"-m lockstep train {table_file} -o {model} --backend torch --workers 2 --device cpu "
@@ -113,8 +118,9 @@ def test_lost_data_parallel_worker_is_named(table_file, tmp_path, number, said):
             return len(linked) == 2 and sorted(linked, key=lambda worker: worker.environ()["RANK"])
 
         workers = wait_until(connected)
-        workers[1].send_signal(number)
-        assert re.search(f"torch worker 1 {said}", command.communicate(timeout=60)[1])
+        for rank in ranks:
+            workers[rank].send_signal(number)
+        assert re.search(f"torch {said}", command.communicate(timeout=60)[1])
     assert (command.returncode, model.exists()) == (2, False)
     assert gone(workers)
 

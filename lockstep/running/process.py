@@ -26,6 +26,15 @@ COLOURS_AND_ERASURES = re.compile(r"\x1b\[[\d;]*[A-Za-z]|\x08")  # of progress b
 WATCH_SECONDS = 0.05  # too short a delay to notice
 
 
+class TimedOutError(WorkerError):
+    @classmethod
+    def of(cls, who: str, seconds: float, output: str = "") -> "TimedOutError":
+        return cls(
+            f"{who} timed out: no step for {seconds:g} s. If it is only slow, raise --timeout."
+            + output
+        )
+
+
 class Process:
     """A worker that is killed when it stays silent for `timeout` seconds of a request."""
 
@@ -86,7 +95,7 @@ class Process:
         except (EOFError, OSError, ValueError) as error:
             if getattr(error, "errno", None) not in (None, *DEAD_PIPE):
                 raise
-            raise WorkerError(f"{self.name} {self._fate()}{self._last_output()}") from None
+            raise self._fate() from None
         finally:
             self._deadline = float("inf")
         if answer.failure == "raised":
@@ -116,18 +125,16 @@ class Process:
             if self._timed_out or not self.alive:
                 self.kill()
 
-    def _fate(self) -> str:
+    def _fate(self) -> WorkerError:
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(timeout=1)  # let it report its own exit status
         self.kill()
-        code = self._process.returncode
+        code, output = self._process.returncode, self._last_output()
         if self._timed_out:
-            return (
-                f"timed out: no step for {self.timeout:g} s. If it is only slow, raise --timeout."
-            )
+            return TimedOutError.of(self.name, self.timeout, output)
         if code < 0:
-            return f"was killed by {signal.Signals(-code).name}."
-        return f"exited with status {code} before it had finished."
+            return WorkerError(f"{self.name} was killed by {signal.Signals(-code).name}.{output}")
+        return WorkerError(f"{self.name} exited with status {code} before it had finished.{output}")
 
     def _last_output(self) -> str:
         size = self._output.seek(0, os.SEEK_END)

@@ -20,7 +20,7 @@ from lockstep.recording.plan import Plan
 from lockstep.recording.trees import batch_shape
 from lockstep.recording.values import Recording
 from lockstep.running import wire
-from lockstep.running.process import Process
+from lockstep.running.process import Process, TimedOutError
 from lockstep.running.requests import Job, Request, Train
 from lockstep.running.targets import Target
 from lockstep.running.wire import Spent
@@ -152,13 +152,21 @@ class Side:
         except WorkerError as error:
             if len(self.processes) == 1:
                 raise
-            if isinstance(error, PeerLostError):  # look for the worker that the others waited for
-                time.sleep(SETTLING_SECONDS)
-                failures = [p.failure for p in self.processes if p.failure]
-                error = next((f for f in failures if not isinstance(f, PeerLostError)), error)
+            cause = self._cause_of(error)
             for process in self.processes:
                 process.kill()
-            raise error from None
+            raise cause from None
+
+    def _cause_of(self, first: WorkerError) -> WorkerError:
+        """The first worker to fail may only have been waiting for another."""
+        if not isinstance(first, PeerLostError | TimedOutError):
+            return first
+        time.sleep(SETTLING_SECONDS)
+        at_fault = [p for p in self.processes if not isinstance(p.failure, PeerLostError | None)]
+        if isinstance(first, TimedOutError) and len(at_fault) > 1:
+            names = " and ".join(process.name for process in at_fault)
+            return TimedOutError.of(names, at_fault[0].timeout)
+        return next((process.failure for process in at_fault if process.failure), first)
 
 
 def kept(plan: Plan, stream: Callable[[Callable[[Array], object]], Recording]) -> Recording:
