@@ -38,7 +38,10 @@ else:
     model = AutoModelForSequenceClassification.from_pretrained(name, **options)
 model = model.double() if "float64" in words else model
 optimizer = torch.optim.AdamW(model.parameters(), 5e-5, weight_decay=0.01 + ("decay" in words))
-for _ in range(0 if "no-steps" in words else 3 if name == "bert-base" else 10):
+steps = 0 if "no-steps" in words else 3 if name == "bert-base" else 10
+for step in range(steps):
+    if "late" in words and step == steps // 2:
+        optimizer.param_groups[0]["lr"] *= 0.9
     tokens = torch.randint(1000, 20000, (8, 32))
     optimizer.zero_grad()
     model(tokens, labels=tokens if "gpt" in name else tokens[:, 0] % 2).loss.backward()
@@ -49,7 +52,12 @@ MODELS = {
     "distilgpt2": "distilbert/distilgpt2",
     "bert-base": "bert-base",  # 110 million parameters, drawn at random
 }
-PORTS = {"sdpa": "match", "sdpa decay": "another decay", "sdpa other-gelu": "another GELU"}
+PORTS = {
+    "sdpa": "match",
+    "sdpa decay": "another decay",
+    "sdpa other-gelu": "another GELU",
+    "sdpa late": "another rate from halfway",
+}
 WATCH_SECONDS = 0.25  # reading a large process's memory takes time from it
 
 run = partial(python, watch=True, pause=WATCH_SECONDS)

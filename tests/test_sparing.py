@@ -154,6 +154,38 @@ def test_a_slight_fault_in_a_large_tensor_is_caught_at_its_step(from_step):
     assert result.causes == ["learning-rate" if from_step == 1 else "schedule"]
 
 
+def clipped_layers(limit=0.01, in_halves=False, keeps_buffers=False):
+    """Its first weight is large enough for its gradient to be read where it lies."""
+    import torch
+
+    first, last = torch.randn(400, 400) / 20, torch.randn(400) / 20
+    halves = [own.clone().requires_grad_() for own in first.chunk(1 + in_halves)]
+    parameters = [*halves, last.requires_grad_()]
+    optimizer = torch.optim.SGD(parameters, 0.1)
+    for x in torch.randn(4, 400, 8):
+        (last @ (torch.cat(halves) @ x).tanh()).square().mean().backward()
+        torch.nn.utils.clip_grad_norm_(parameters, limit)
+        optimizer.step()
+        optimizer.zero_grad(set_to_none=not keeps_buffers)
+
+
+@pytest.mark.parametrize("way", ["keeps_buffers", "in_halves"])
+def test_gradients_that_are_not_copied_are_those_that_would_be(monkeypatch, way):
+    """Two halves of a tensor must wait for each other, so those are copied."""
+    runs, record = [], LiveScript._run
+    monkeypatch.setattr(LiveScript, "_run", lambda *own: runs.append(record(*own)) or runs[-1])
+    assert lockstep.diff(clipped_layers, partial(clipped_layers, **{way: True})).verdict == "match"
+    port, reference = (run for run in runs if run.samples)
+    assert port.gradients[:, 1:] == pytest.approx(reference.gradients[:, 1:], rel=1e-9)
+    assert port.samples.raw == pytest.approx(reference.samples.raw, rel=1e-9)
+    assert port.gradient_norms == pytest.approx([0.01] * 4, rel=1e-4)
+
+
+def test_gradients_that_are_not_copied_show_another_clipping():
+    result = lockstep.diff(clipped_layers, partial(clipped_layers, limit=0.02))
+    assert (result.first_divergence.step, result.causes) == (1, ["gradient-clipping"]), str(result)
+
+
 @pytest.mark.parametrize("shape", [(), (1,), (50,), (7, 9), (5, 3, 4), (1, 40)])
 def test_a_fingerprint_does_not_depend_on_its_blocks(monkeypatch, shape):
     tensor = np.random.default_rng(0).normal(size=shape)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Container, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -57,13 +58,17 @@ class Pairing:
         links = [Link(link.port, link.reference) for link in self.links]
         return Pairing(links, self.port_shapes, self.reference_shapes)
 
-    @property
+    @cached_property
     def sources(self) -> dict[str, list[str]]:
         """For each tensor of the reference, the port's that make it up."""
         sources: dict[str, list[str]] = {name: [] for name in self.reference_shapes}
         for link in self.links:
             sources[link.reference.name].append(link.port.name)
         return sources
+
+    def stands_alone(self, port_name: str) -> bool:
+        """Whether it makes up its part of the reference with no other tensor of the port."""
+        return all(set(own) == {port_name} for own in self.sources.values() if port_name in own)
 
     def known_from(self, port_names: Container[str]) -> set[str]:
         """The reference's tensors that these of the port's make up completely."""

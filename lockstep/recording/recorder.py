@@ -4,15 +4,17 @@ import math
 import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from lockstep.recording.gradients import Gradients
 from lockstep.recording.parts import find_parts, split, split_quantities
 from lockstep.recording.pins import require_room, stored_in
 from lockstep.recording.plan import Plan, Step
-from lockstep.recording.samples import Sampler, thinned
-from lockstep.recording.sketch import sketch, width
+from lockstep.recording.sampler import Sampler
+from lockstep.recording.samples import thinned
 from lockstep.recording.steering import Steerer, Steering
 from lockstep.recording.tensors import (
     device_of,
@@ -36,6 +38,7 @@ from lockstep_spec import Array, InputError, Steps
 
 FLUSH_SECONDS = 0.1  # often enough for a progress bar, and seldom enough to cost nothing
 FLUSH_BYTES = 8 << 20  # of steps that wait to be sent
+COSTLY_COPY = 1 << 16  # values. Smaller gradients are quicker to reduce all together.
 MOST_VALUES = 1_000_000_000  # in a model, of which the harness holds about a dozen copies
 
 Send = Callable[[Recording | Array], object]
@@ -131,9 +134,23 @@ class Recorder:
         self._queue([loss, *(row[t.name] for t in self._seen.tensors), *self._update_of(step)])
         pins = self._pins(row, step.writable) if self.wants_more else {}
         if self._sampler:
-            gradients = map(self.as_reference, (step.raw_gradients, step.gradients))
-            self._sampler.add(*(split(own, plan.parts) for own in (values, pins, *gradients)))
+            self._raw.add(self.as_reference(step.raw_gradients))
+            self._sampler.add(
+                split(values, plan.parts), split(pins, plan.parts), self._raw, self._given
+            )
+        self._raw.clear()
+        self._given.clear()
         return self.as_own(pins) if pins else {}
+
+    def take_gradient(self, name: str, values: Array, is_raw: bool) -> bool:
+        """Ahead of its step, so that it need not be copied. False if it must come with the step."""
+        plan, pairing = self.plan, self.plan.pairing
+        if plan.survey or plan.store or values.size < COSTLY_COPY or not pairing:
+            return False
+        if pairing.port_shapes.get(name) != list(values.shape) or not pairing.stands_alone(name):
+            return False
+        (self._raw if is_raw else self._given).add(self.as_reference({name: values}))
+        return True
 
     def as_reference(self, own: Mapping[str, Any]) -> dict[str, Any]:
         return self.plan.pairing.as_reference(own) if self.plan.pairing else dict(own)
@@ -180,16 +197,27 @@ class Recorder:
             opening = replace(self.opening, start=start, gradients=gradients)
             self._seen = replace(self._seen, opening=opening)
         self._seen.optimizers.append(step.optimizers)
-        self._seen.gradient_norms.append(math.hypot(*map(np.linalg.norm, gradients.values())))
+        self._given.add(gradients)
+        self._seen.gradient_norms.append(self._given.norm)
         if plan.store:
             unseen = {t.name: np.broadcast_to(np.nan, t.shape) for t in self._whole}
             stored_in(plan.store, self._whole)[1].append(unseen | gradients)
-        gradients = split(gradients, plan.parts)
-        return [
-            sketch(gradients[t.name]) if t.name in gradients else np.full(width(t.size), np.nan)
-            for t in (LOSS, *self._seen.tensors)
-            if plan.updates
-        ]
+        return self._given.sketches
+
+    @cached_property
+    def _given(self) -> Gradients:
+        return Gradients(self._columns, self.plan.parts, sketched=self.plan.updates)
+
+    @cached_property
+    def _raw(self) -> Gradients:
+        return Gradients(self._columns, self.plan.parts, sketched=False)
+
+    @property
+    def _columns(self) -> list[Quantity]:
+        """A pairing gives their names and sizes even before the first step has ended."""
+        if pairing := self.plan.pairing:
+            return split_quantities(tensors_of(pairing.reference_shapes), self.plan.parts)
+        return self._seen.tensors
 
     def _note_strays(self, own: Mapping[str, Array]) -> None:
         """A tensor with no partner may stay still, or be another name for one that has one."""

@@ -6,7 +6,7 @@ from functools import cache
 
 import numpy as np
 
-from lockstep.recording.values import Quantity, Samples
+from lockstep.recording.values import Quantity
 from lockstep_spec import Array
 
 COLUMNS = 4096  # for all tensors together
@@ -32,9 +32,20 @@ STEPS_BEYOND = 3  # the wrong one: enough to tell a schedule from a rate, and to
 
 
 def sampled(tensors: list[Quantity], values: Mapping[str, Array]) -> Array:
-    """A row of the same elements in every run. They are NaN where a tensor is missing."""
+    """A row of the same elements in every run."""
+    known = (tensor.name for tensor in tensors if tensor.name in values)
+    return row_of(tensors, {name: sample_of(values[name], len(tensors)) for name in known})
+
+
+def sample_of(values: Array, among: int) -> Array:
+    """Those elements of one tensor, in a model of so many."""
+    return values.reshape(-1)[_places(values.size, _most_each(among))]
+
+
+def row_of(tensors: list[Quantity], samples: Mapping[str, Array]) -> Array:
+    """NaN where a tensor has no sample."""
     return np.concatenate([
-        values[t.name].reshape(-1)[places] if t.name in values else np.full(len(places), np.nan)
+        samples[t.name] if t.name in samples else np.full(len(places), np.nan)
         for t, places in zip(tensors, places_in(tensors), strict=True)
     ], dtype=float)  # fmt: skip
 
@@ -47,8 +58,12 @@ def thinned(values: Array) -> Array:
 
 
 def places_in(tensors: list[Quantity]) -> list[Array]:
-    most = int(np.clip(COLUMNS // len(tensors), *ELEMENTS))
-    return [_places(tensor.size, most) for tensor in tensors]
+    return [_places(tensor.size, _most_each(len(tensors))) for tensor in tensors]
+
+
+@cache
+def _most_each(tensors: int) -> int:
+    return int(np.clip(COLUMNS // tensors, *ELEMENTS))
 
 
 @cache
@@ -57,36 +72,3 @@ def _places(size: int, most: int) -> Array:
     if size <= most:
         return np.arange(size)
     return (np.arange(most) * (5**0.5 - 1) / 2 % 1 * size).astype(int)
-
-
-class Sampler:
-    def __init__(self, inquiry: Inquiry, tensors: list[Quantity]) -> None:
-        self._inquiry, self._tensors = inquiry, tensors
-        self._rows: list[list[Array]] = []
-        self._lengths: list[list[list[float]]] = []
-        self._whole: tuple[dict[str, Array], dict[str, Array]] = {}, {}
-
-    def add(
-        self,
-        after: Mapping[str, Array],
-        pins: Mapping[str, Array],
-        raw: Mapping[str, Array],
-        given: Mapping[str, Array],
-    ) -> None:
-        tensors, left = self._tensors, {**after, **pins}
-        self._rows.append([sampled(tensors, own) for own in (after, left, raw, given)])
-        self._lengths.append([
-            [float(np.linalg.norm(own[t.name])) if t.name in own else np.nan for t in tensors]
-            for own in (raw, given)
-        ])  # fmt: skip
-        for kept, step, values in zip(self._whole, (-1, 0), (left, after), strict=True):
-            if len(self._rows) == self._inquiry.step + step:
-                kept |= {name: np.array(values[name], float) for name in self._inquiry.whole}
-
-    def finish(self) -> Samples | None:
-        if not self._rows:
-            return None
-        after, left, raw, given = np.swapaxes(self._rows, 0, 1)
-        before = np.vstack([np.full_like(left[:1], np.nan), left[:-1]])
-        raw_lengths, given_lengths = np.swapaxes(self._lengths, 0, 1)
-        return Samples(before, after, raw, given, raw_lengths, given_lengths, *self._whole)

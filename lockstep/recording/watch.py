@@ -39,6 +39,8 @@ class Watch:
     wanted_start: Mapping[str, Array] = field(default_factory=dict)
     on_start: Callable[[Mapping[str, Any]], None] = lambda tensors: None
     """Is shown the tensors before anything is copied from them."""
+    take_gradient: Callable[[str, Array, bool], bool] = lambda name, values, is_raw: False
+    """Is offered each gradient where it lies. Those that it declines must come with the step."""
     refuse: Callable[[LockstepError], None] = lambda error: None
     """Ends a script's run. An exception would not, since the script could catch it."""
 

@@ -76,6 +76,7 @@ class Adapter:
         self._loss_scale = 1.0
         self._clipping: dict[str, Any] = {}
         self._stepped: dict[Optimizer, list[Settings]] = {}
+        self._updated: set[int] = set()
         self._gradients: dict[int, Array] = {}
         self._raw_gradients: dict[int, Array] = {}
         self._before_loading: dict[str, Any] | None = None
@@ -190,11 +191,26 @@ class Adapter:
             }
             original(tensors, grad_tensors, *more, **named)
         if outermost and self._watch.wants_raw_gradients:
-            waiting = (tensor for tensor in self._optimized if id(tensor) not in self._gradients)
-            for key, gradient in _gradients_of(waiting, {}).items():
-                if self._loss_scale != 1:
-                    gradient /= self._loss_scale
-                self._raw_gradients[key] = gradient
+            waiting = (tensor for tensor in self._optimized if id(tensor) not in self._updated)
+            self._keep_gradients(waiting, is_raw=True)
+
+    def _keep_gradients(self, tensors: Iterable[torch.Tensor], is_raw: bool) -> None:
+        """Those that are not taken at once are copied, since the script may clear them."""
+        names, scale = self._names(), self._loss_scale if is_raw else 1
+        copies = self._raw_gradients if is_raw else self._gradients
+        for tensor in (own for own in tensors if own.grad is not None and not own.is_complex()):
+            key, values = id(tensor), to_array(tensor.grad)
+            values = values if scale == 1 else values / scale
+            if key in names and self._watch.take_gradient(names[key], values, is_raw):
+                copies.pop(key, None)
+            elif (raw := self._raw_gradients.get(key)) is not None and np.array_equal(raw, values):
+                copies[key] = raw
+            else:
+                copies[key] = values.copy()
+
+    def _names(self) -> dict[int, str]:
+        slots = self._models.slots if self._models else {}
+        return {id(slot.held): name for name, slot in slots.items()}
 
     def _clip(
         self, original: Call, parameters: Any, max_norm: Any, *more: Any, **named: Any
@@ -227,13 +243,15 @@ class Adapter:
         if self._stepping:
             return
         self._closure_has_run = False
-        groups, wanted = optimizer.param_groups, self._watch.wants_gradients
+        groups, models = optimizer.param_groups, self._found_models()
         name, more = type(optimizer).__name__, {"params": None, **self._clipping}
         self._stepped[optimizer] = [settings_of(name, g | more) | self._clearing(g) for g in groups]
-        stepped = (tensor for group in groups if wanted for tensor in group["params"])
-        self._gradients |= _gradients_of(stepped, self._raw_gradients)
+        stepped = [tensor for group in groups for tensor in group["params"]]
+        self._updated |= {id(tensor) for tensor in stepped if tensor.grad is not None}
+        if self._watch.wants_gradients:
+            self._keep_gradients(stepped, is_raw=False)
         self._wait_for_forward()
-        if not self._found_models().has_modules:  # no forward pass will show where the step ends
+        if not models.has_modules:  # no forward pass will show where the step ends
             self._close_if_all_stepped()
 
     def _clearing(self, group: dict[str, Any]) -> Settings:
@@ -265,7 +283,7 @@ class Adapter:
                 watch.note_copy(name, watch.steps + 1, distance)
         if self._stop_noting:
             self._stop_noting()
-        names = {id(slot.held): name for name, slot in models.slots.items()}
+        names = self._names()
         gradients, raw = (
             {names[key]: own for key, own in seen.items() if key in names}
             for seen in (self._gradients, self._raw_gradients)
@@ -287,16 +305,6 @@ class Adapter:
         totals = [total] * workers()
         torch.distributed.all_gather_object(totals, total)
         return torch.stack(totals).mean()
-
-
-def _gradients_of(tensors: Iterable[torch.Tensor], earlier: dict[int, Array]) -> dict[int, Array]:
-    """Copies. An earlier one serves again, if the gradient has not changed since."""
-    copies = {}
-    for tensor in (own for own in tensors if own.grad is not None and not own.is_complex()):
-        values, known = to_array(tensor.grad), earlier.get(id(tensor))
-        is_known = known is not None and np.array_equal(known, values)
-        copies[id(tensor)] = earlier[id(tensor)] if is_known else values.copy()
-    return copies
 
 
 def workers() -> int:

@@ -43,6 +43,7 @@ class Follower:
             in_script=True,
             wanted_start=recorder.as_own(recorder.steerer.start(self._start)),
             on_start=self._require_size,
+            take_gradient=recorder.take_gradient,
             refuse=end,
         )
         self._tracer = Tracer(plan.inquiry, lambda: recorder.steps + 1)
