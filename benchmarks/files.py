@@ -17,6 +17,14 @@ from benchmarks.processes import python, side_by_side
 SHAPES = ["400x30", "1000000x30", "10000000x30", "300000x4+4x300"]
 ROWS_AT_ONCE = 500_000
 READ = "import sys, polars as pl; table = pl.read_csv(sys.argv[1])"
+MATRIX = f"{READ}; x = table.select(pl.selectors.numeric()).to_numpy()"
+ONE_STEP = f"""{MATRIX}
+import numpy as np
+for block in np.array_split(x, len(x) // 8192 + 1):
+    p = 1 / (1 + np.exp(-block @ np.full(x.shape[1], 0.01)))
+    scaled = block * np.sqrt(p * (1 - p))[:, None]
+    gradient, curvature = (p - block[:, -1]) @ block, scaled.T @ scaled
+"""
 SAVE = """
 import pickle
 pickle.dump(model, open(sys.argv[2], "wb"))
@@ -74,11 +82,8 @@ def measure(shape: str, folder: Path) -> None:
         "`train`": ["-m", "lockstep", "train", data, "-o", model],
         f"Polars and {peer}": ["-c", source, data, pickled],
         "Polars, only reading": ["-c", READ, data],
-        "… and making a NumPy matrix": [
-            "-c",
-            f"{READ}; table.select(pl.selectors.numeric()).to_numpy()",
-            data,
-        ],
+        "… and making a NumPy matrix": ["-c", MATRIX, data],
+        "… and one gradient and curvature": ["-c", ONE_STEP, data],
         "`predict`": ["-m", "lockstep", "predict", model, data, "-o", out],
     }
     if source is SCIKIT_LEARN:

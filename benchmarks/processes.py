@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import psutil
 
-# These two variables can only slow NumPy's BLAS, for Lockstep and its peers alike.
-ENVIRONMENT = {
-    k: v for k, v in os.environ.items() if k not in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
-}
+# The first two can only slow NumPy's BLAS. Under the third, a clone is compiled anew at every
+# start, which no installed package is.
+HANDICAPS = "OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "PYTHONDONTWRITEBYTECODE"
+ENVIRONMENT = {name: value for name, value in os.environ.items() if name not in HANDICAPS}
 
 
 class Cost(NamedTuple):
