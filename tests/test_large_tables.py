@@ -8,7 +8,7 @@ import pytest
 
 import lockstep
 from lockstep import InputError
-from lockstep.fitting import blocks, spool
+from lockstep.fitting import blocks, solving, spool
 from lockstep.tables import dataset, delimited
 
 
@@ -45,6 +45,14 @@ def test_text_columns_fit_as_their_one_hot_columns_do(shops, monkeypatch, option
     assert lockstep.predict(fit, shops).probabilities == pytest.approx(
         lockstep.predict(expected, dummies).probabilities
     )
+
+
+@pytest.mark.parametrize("width", [1, solving.SMALL + 1, 3 * solving.SMALL])
+def test_a_root_by_halves_gives_the_inverse_whatever_the_units(width):
+    random = np.random.default_rng(0)
+    rows, units = random.normal(size=(2 * width, width)), 10 ** random.uniform(-8, 8, width)
+    root = solving.root_of_inverse((rows * units).T @ (rows * units)) * units[:, None]
+    assert root @ root.T == pytest.approx(np.linalg.inv(rows.T @ rows), abs=1e-12)
 
 
 def test_only_a_matrix_that_is_really_made_counts_against_the_limit(shops, monkeypatch):

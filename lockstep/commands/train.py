@@ -16,6 +16,7 @@ from lockstep.fitting.model import Model, logits_of
 from lockstep.fitting.newton import Optimum, Surface
 from lockstep.fitting.parts import own_part
 from lockstep.fitting.results import LOGIT_BINS, Fit
+from lockstep.fitting.solving import root_of_inverse
 from lockstep.fitting.starting import engine_for
 from lockstep.options import Options, refuse
 from lockstep.reporting import deliver, reporting_errors
@@ -125,8 +126,8 @@ def _fit(dataset: Dataset, options: Options, engine: Engine) -> Fit:
 
         parameters, errors = in_units(optimum.parameters), None
         if optimum.converged and not recipe.l2 and recipe.loss == "cross-entropy":
-            covariance = newton.solve(optimum.curvature, np.eye(len(parameters)))
-            errors = np.sqrt(np.diag(in_units(in_units(covariance).T))).tolist()
+            root_of_covariance = in_units(root_of_inverse(optimum.curvature))
+            errors = np.linalg.norm(root_of_covariance, axis=1).tolist()
         odds = np.exp(parameters[:-1]).tolist()
         log_likelihood, right, histogram = _scores(surface, optimum.parameters)
 

@@ -17,6 +17,7 @@ import numpy as np
 from impl_numpy import model
 from lockstep.fitting.blocks import total_of
 from lockstep.fitting.model import logits_of
+from lockstep.fitting.solving import solve
 from lockstep.results import listing
 from lockstep.tables.coded import Coded, Features, moments_of, numbers_in
 from lockstep_spec import Array, InputError, shards
@@ -209,32 +210,23 @@ def assess(surface: Surface, parameters: Array, dtype: str, losses: list[float])
     return Optimum(parameters, curvature, bool(informed and close), losses)
 
 
-def solve(curvature: Array, right: Array) -> Array:
-    """Solve on a unit diagonal, so that the columns' scales cost no digits. NaN if singular."""
-    with np.errstate(all="ignore"):
-        scale = 1 / np.sqrt(np.diag(curvature))
-        scaled = curvature * scale
-        scaled *= scale[:, None]
-        try:
-            return (scale * np.linalg.solve(scaled, (scale * right.T).T).T).T
-        except np.linalg.LinAlgError:
-            return np.full(right.shape, np.nan)
-
-
 def _require_independent(surface: Surface) -> None:
-    sums = surface.gram[-1, :-1]  # zero but for rounding, unless this is a sample
-    gram = surface.gram[:-1, :-1] - np.outer(sums, sums) / surface.n_rows
     spread = np.sqrt(np.diag(surface.gram)[:-1])
     spread[spread == 0] = 1
-    correlations = gram / np.outer(spread, spread)
+    sums = surface.gram[-1, :-1] / spread  # zero but for rounding, unless this is a sample
+    correlations = surface.gram[:-1, :-1] / spread
+    correlations /= spread[:, None]  # in place, since a new matrix takes longer than its arithmetic
+    correlations -= np.outer(sums, sums / surface.n_rows)
+    shifted, width = correlations.copy(), len(spread)
+    shifted[np.diag_indices(width)] -= CLEARLY * COLLINEAR * width
     with suppress(np.linalg.LinAlgError):  # far quicker, and no eigenvalue exceeds their number
-        np.linalg.cholesky(correlations - CLEARLY * COLLINEAR * len(gram) * np.eye(len(gram)))
+        np.linalg.cholesky(shifted.T)
         return
     values, vectors = np.linalg.eigh(correlations)
     if (null := values <= COLLINEAR * max(1, values[-1])).any():
         involved = np.hypot.reduce(vectors[:, null], axis=1) > INVOLVED
         columns = dict.fromkeys(compress(surface.names, involved))
-        few_rows = " There are too few rows for so many features." * (surface.n_rows <= len(gram))
+        few_rows = " There are too few rows for so many features." * (surface.n_rows <= width)
         raise InputError(
             f"These columns are collinear, so no single fit exists: {listing(columns)}.{few_rows} "
             f"Leave {'one' if null.sum() == 1 else 'some'} out with --exclude, or add a penalty "

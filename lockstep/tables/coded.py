@@ -18,7 +18,9 @@ class Coded:
     numeric: Array
     """Their places among the features."""
     codes: list[Array]
-    """For each text column: the feature that each row has, or `width` for the first level."""
+    """For each text column: each row's level. Level 0 has no feature."""
+    spans: list[slice]
+    """For each text column: the features of its other levels."""
     heights: Array
     """For each feature: what its one-hot column holds in place of 1."""
 
@@ -41,14 +43,17 @@ class Coded:
     def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
         matrix = np.zeros(self.shape, dtype)
         matrix[:, self.numeric] = self.numbers
-        for own in self.codes:
-            rows = np.flatnonzero(own < self.width)
-            matrix[rows, own[rows]] = self.heights[own[rows]]
+        for own, span in self._columns:
+            rows = np.flatnonzero(own)
+            features = span.start + own[rows] - 1
+            matrix[rows, features] = self.heights[features]
         return matrix
 
     def __matmul__(self, weights: Array) -> Array:
-        of_codes = np.append(weights * self.heights, 0)
-        return sum((of_codes[own] for own in self.codes), self.numbers @ weights[self.numeric])
+        totals, scaled = self.numbers @ weights[self.numeric], weights * self.heights
+        for own, span in self._columns:
+            totals += np.append(0, scaled[span])[own]
+        return totals
 
     def __rmatmul__(self, of_rows: Array) -> Array:
         totals = self._of_codes(of_rows)
@@ -61,14 +66,14 @@ class Coded:
         return totals
 
     def moments(self, of_rows: Array) -> Array:
-        size = self.width + 1
-        pairs = np.zeros(size * size)
-        for one, other in combinations(self.codes, 2):
-            np.add.at(pairs, one * size + other, of_rows)
-        upper = pairs.reshape(size, size)[:-1, :-1]
-        moments = upper + upper.T
-        moments *= self.heights  # in place, since a new matrix takes longer than its arithmetic
-        moments *= self.heights[:, None]
+        moments = np.zeros((self.width, self.width))
+        for (one, rows), (other, columns) in combinations(self._columns, 2):
+            shape = _levels_in(rows), _levels_in(columns)
+            pairs = np.bincount(one * shape[1] + other, of_rows, shape[0] * shape[1])
+            block = pairs.reshape(shape)[1:, 1:] * np.outer(
+                self.heights[rows], self.heights[columns]
+            )
+            moments[rows, columns], moments[columns, rows] = block, block.T
         np.fill_diagonal(moments, self._of_codes(of_rows) * self.heights)
         weighted = np.multiply(self.numbers.T, of_rows, order="C")
         for place, column in zip(self.numeric, weighted, strict=True):
@@ -78,15 +83,29 @@ class Coded:
 
     def compress(self, stays: Array, axis: int) -> "Coded":
         """Without some numeric features, as an array's method leaves them out."""
-        places = np.append(np.cumsum(stays) - 1, stays.sum())
-        numbers = self.numbers.compress(stays[self.numeric], axis)
-        numeric = places[self.numeric[stays[self.numeric]]]
-        return Coded(numbers, numeric, [places[own] for own in self.codes], self.heights[stays])
+        places = np.append(0, np.cumsum(stays))
+        return replace(
+            self,
+            numbers=self.numbers.compress(stays[self.numeric], axis),
+            numeric=places[self.numeric[stays[self.numeric]]],
+            spans=[slice(places[span.start], places[span.stop]) for span in self.spans],
+            heights=self.heights[stays],
+        )
+
+    @property
+    def _columns(self) -> list[tuple[Array, slice]]:
+        return list(zip(self.codes, self.spans, strict=True))
 
     def _of_codes(self, of_rows: Array) -> Array:
         """`of_rows @ self`, with zeros for the numeric features."""
-        counts = (np.bincount(own, of_rows, self.width + 1) for own in self.codes)
-        return sum(counts, np.zeros(self.width + 1))[:-1] * self.heights
+        totals = np.zeros(self.width)
+        for own, span in self._columns:
+            totals[span] = np.bincount(own, of_rows, _levels_in(span))[1:]
+        return totals * self.heights
+
+
+def _levels_in(span: slice) -> int:
+    return 1 + span.stop - span.start
 
 
 Features = Array | Coded

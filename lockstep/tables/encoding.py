@@ -16,7 +16,7 @@ from lockstep.tables.dataset import Column, Dataset, Encoding, Gather
 from lockstep.tables.layout import is_number_like
 from lockstep.tables.sources import opened, source_name
 from lockstep.tables.table import MAX_LEVELS, Table, folded, level_key
-from lockstep_spec import Array, InputError
+from lockstep_spec import Array, InputError, shards
 
 IDENTIFYING_SHARE = 0.8  # a text column with more levels per row than this is an id or a date
 MOST_NUMERAL_LEVELS = 15  # bands such as 18-24 are few; dates and amounts with units are many
@@ -134,6 +134,8 @@ def _require_rows(n_rows: int) -> int:
 
 def _require_text(reader: CellReader, cells: Cells, column: int, codes: Array) -> None:
     """Its first rows made this a text column. If most of it is numbers, that text is stray."""
+    if not any(map(is_number_like, reader.categories[column].levels.values())):
+        return
     table, spellings = reader.table, reader.categories[column].spellings(codes)
     is_number = np.isin(codes, [code for code, level in spellings.items() if is_number_like(level)])
     if len(codes) and 2 * is_number.sum() > len(codes) and not is_number.all():
@@ -167,15 +169,16 @@ def _levels(name: str, parts: list[list[str]], n_rows: int, forced: bool) -> lis
 def _encoded(reader: CellReader, cells: Cells, columns: list[Column]) -> Features:
     if not any(column.levels for column in columns):
         return cells.values
-    *firsts, width = np.cumsum([0, *(len(column.features) for column in columns)])
+    spans = shards.ranges(len(column.features) for column in columns)
     numeric = [at for at, column in enumerate(columns) if column.levels is None]
-    codes = []
-    for at, column in enumerate(columns):
-        if column.levels:
-            features = np.append(width, firsts[at] + np.arange(len(column.features)))
-            codes.append(features[_places_of_levels(reader, cells, at, column)])
-    places = np.array([firsts[at] for at in numeric], int)
-    return Coded(cells.values.take(numeric, axis=1), places, codes, np.ones(width))
+    worded = [at for at, column in enumerate(columns) if column.levels]
+    return Coded(
+        numbers=cells.values.take(numeric, axis=1),
+        numeric=np.array([spans[at].start for at in numeric], int),
+        codes=[_places_of_levels(reader, cells, at, columns[at]) for at in worded],
+        spans=[spans[at] for at in worded],
+        heights=np.ones(spans[-1].stop),
+    )
 
 
 def _places_of_levels(reader: CellReader, cells: Cells, at: int, column: Column) -> Array:

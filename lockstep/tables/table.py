@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from difflib import get_close_matches
+from functools import lru_cache
 from typing import TypeVar
 
 import numpy as np
@@ -123,6 +124,7 @@ def read_ahead(items: Iterator[Item]) -> Iterator[Item]:
             yield item
 
 
+@lru_cache(1 << 14)
 def level_key(text: str) -> tuple[float, str]:
     """Equal for spellings of one level or class. Numbers sort by value, and before words."""
     try:
