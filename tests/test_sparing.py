@@ -141,6 +141,17 @@ def test_nudged_runs_stop_at_the_first_wrong_step(plans):
     assert (result.first_divergence.step, max(nudged_steps(plans))) == (1, 2), str(result)
 
 
+def test_a_late_fault_is_nudged_only_as_far_as_its_step(plans):
+    result = lockstep.diff(wide_layer, partial(wide_layer, rate=0.11, from_step=6))
+    assert (result.first_divergence.step, nudged_steps(plans)) == (6, [2, 6]), str(result)
+
+
+@pytest.mark.parametrize(("rate", "nudged"), [(0.11, [2]), (0.1001, [2, 6])])
+def test_a_late_fault_of_a_large_model_is_nudged_only_if_slight(plans, as_if_large, rate, nudged):
+    result = lockstep.diff(wide_layer, partial(wide_layer, rate=rate, from_step=6))
+    assert (result.first_divergence.step, nudged_steps(plans)) == (6, nudged), str(result)
+
+
 def test_traced_runs_stop_at_the_wrong_step_and_later_faults_are_still_named(plans):
     result = lockstep.diff(wide_layer, partial(wide_layer, rate=0.2, from_step=7, first_slope=0.02))
     assert (result.location.port.operation, result.causes) == ("leaky_relu", ["schedule"])

@@ -52,16 +52,26 @@ TURN_ROUNDING = 32
 
 
 def compare_logic(runs: SideBySide) -> Comparison:
-    """Nudged runs cost as much as the sides do, so they first go only through the opening."""
+    """Nudged runs cost as much as the sides do, so they go no further than they must."""
     probed = runs.measurement.still_steps + PROBED_STEPS
-    budget = runs.budget(replace(EXACT, measure=partial(_exact_budget, probed=probed)))
-    row = _first_wrong_tensor(_compared(runs, budget, _exact_steps(runs, budget)))
+    budget, row = _probed_through(runs, probed)
+    if probed <= row < len(budget):
+        probed = row + 1
+        is_gross = _median_share(runs, budget.tables["movement"], row) > BEYOND_CONSTANTS
+        if not (is_gross and is_costly(runs.reference)):
+            budget, row = _probed_through(runs, probed)
     if probed <= row < len(budget):
         budget = runs.budget(EXACT)
     exact_steps = _exact_steps(runs, budget)
     if exact_steps < len(budget):
         return _compare_inexactly(runs, budget, exact_steps)
     return _compared(runs, budget, exact_steps)
+
+
+def _probed_through(runs: SideBySide, steps: int) -> tuple[Budget, int]:
+    """The budget from a nudged run of so many steps, and the first row that it finds wrong."""
+    budget = runs.budget(replace(EXACT, measure=partial(_exact_budget, probed=steps)))
+    return budget, _first_wrong_tensor(_compared(runs, budget, _exact_steps(runs, budget)))
 
 
 def _compared(runs: SideBySide, budget: Budget, exact_steps: int) -> Comparison:
