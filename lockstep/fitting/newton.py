@@ -220,7 +220,7 @@ def _require_independent(surface: Surface) -> None:
     shifted, width = correlations.copy(), len(spread)
     shifted[np.diag_indices(width)] -= CLEARLY * COLLINEAR * width
     with suppress(np.linalg.LinAlgError):  # far quicker, and no eigenvalue exceeds their number
-        np.linalg.cholesky(shifted.T)
+        np.linalg.cholesky(shifted.T)  # the same matrix, in LAPACK's own order
         return
     values, vectors = np.linalg.eigh(correlations)
     if (null := values <= COLLINEAR * max(1, values[-1])).any():

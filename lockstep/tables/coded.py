@@ -70,9 +70,8 @@ class Coded:
         for (one, rows), (other, columns) in combinations(self._columns, 2):
             shape = _levels_in(rows), _levels_in(columns)
             pairs = np.bincount(one * shape[1] + other, of_rows, shape[0] * shape[1])
-            block = pairs.reshape(shape)[1:, 1:] * np.outer(
-                self.heights[rows], self.heights[columns]
-            )
+            heights = np.outer(self.heights[rows], self.heights[columns])
+            block = pairs.reshape(shape)[1:, 1:] * heights
             moments[rows, columns], moments[columns, rows] = block, block.T
         np.fill_diagonal(moments, self._of_codes(of_rows) * self.heights)
         weighted = np.multiply(self.numbers.T, of_rows, order="C")

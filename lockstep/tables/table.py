@@ -124,7 +124,7 @@ def read_ahead(items: Iterator[Item]) -> Iterator[Item]:
             yield item
 
 
-@lru_cache(1 << 14)
+@lru_cache(16 * MAX_LEVELS)  # each chunk brings the same spellings again
 def level_key(text: str) -> tuple[float, str]:
     """Equal for spellings of one level or class. Numbers sort by value, and before words."""
     try:
