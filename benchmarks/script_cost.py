@@ -6,6 +6,7 @@ python -m benchmarks.script_cost [small] [long] [minilm] [distilgpt2] [bert-base
 import sys
 import tempfile
 from functools import partial
+from itertools import cycle
 from pathlib import Path
 
 from benchmarks.processes import ENVIRONMENT, python
@@ -69,30 +70,35 @@ def rows(name: str, source: str, reference: str, ports: dict[str, str], steps: i
         (script := Path(folder, "train.py")).write_text(source)
         idle = [reference, "no-steps"] if source is PRETRAINED else reference.split()
         run(script, *idle)  # a first run reads its libraries from the disk
-        plain = [run(script, *f"{reference} {own}".split()) for own in ("", next(iter(ports)))]
-        both = sum(own.cpu_seconds for own in plain)
+        # The machine's speed drifts, so each row lies between a plain run of each side.
+        lines = cycle(f"{reference} {own}".split() for own in ("", next(iter(ports))))
+        plain = [run(script, *next(lines))]
 
-        def show(title: str, cpu_seconds: float, megabytes: float) -> None:
+        def both_sides() -> float:
+            plain.append(run(script, *next(lines)))
+            return plain[-2].cpu_seconds + plain[-1].cpu_seconds
+
+        def show(title: str, cpu_seconds: float, megabytes: float, both: float) -> None:
             ratios = f"{cpu_seconds / both:.1f} | {megabytes / plain[0].megabytes:.1f}"
-            print(f"| {title} | {cpu_seconds:.0f} | {megabytes:,.0f} | {ratios} |", flush=True)
+            costs = f"{cpu_seconds:.0f} | {both:.0f} | {megabytes:,.0f}"
+            print(f"| {name}: {title} | {costs} | {ratios} |", flush=True)
 
-        show(f"{name}: one plain run of each side", both, plain[0].megabytes)
         if source is PRETRAINED:
             wide, setting_up = run(script, reference, "float64"), run(script, *idle).cpu_seconds
-            four_runs = both + 2 * wide.cpu_seconds
-            show("… and one of each in float64", four_runs, wide.megabytes)
-            show("… if those four set up only once", four_runs - 3 * setting_up, wide.megabytes)
+            both = both_sides()
+            least = both + 2 * wide.cpu_seconds - 3 * setting_up
+            show("the four runs alone", least, wide.megabytes, both)
         for number, (port, title) in enumerate(ports.items()):
             sides = f"{script} {reference}", f"{script} {reference} {port}"
             judged = run("-m", "lockstep", "diff", *sides, "--steps", steps, statuses=(number > 0,))
-            show(f"`diff`, {title}", judged.cpu_seconds, judged.megabytes)
+            show(title, judged.cpu_seconds, judged.megabytes, both_sides())
 
 
 if __name__ == "__main__":
     chosen = sys.argv[1:] or ["small", "long", *MODELS]
     ENVIRONMENT["OMP_NUM_THREADS"] = "1"  # or threads that only wait would count as work
-    print("| | CPU seconds | Peak MB | Time, as a ratio | Memory, as a ratio |")
-    print("|---|---:|---:|---:|---:|")
+    print("| | CPU seconds | Plain runs | Peak MB | Time, as a ratio | Memory, as a ratio |")
+    print("|---|---:|---:|---:|---:|---:|")
     if "small" in chosen:
         rows("1,600 parameters", NETWORK, "30 10", {"": "match"}, 10)
     if "long" in chosen:
