@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 
 import lockstep
-from lockstep.checking.measured import large_models
 from lockstep.recording import fingerprints
 from lockstep.running.scripts import Script
 from lockstep.running.subjects import LiveScript
 
 pytestmark = pytest.mark.slow
 
+COSTLY_VALUES = "lockstep.checking.measured.reference.COSTLY_VALUES"
 TRAIN = """import torch
 from model import RATE
 weights = torch.ones(3, requires_grad=True)
@@ -105,7 +105,7 @@ def test_a_fault_of_float32_alone_is_still_caught_at_its_step(step):
 
 @pytest.fixture
 def as_if_large(monkeypatch):
-    monkeypatch.setattr(large_models, "LEAST_VALUES", 1000)
+    monkeypatch.setattr(COSTLY_VALUES, 1000)
 
 
 def widened_steps(plans):
@@ -123,6 +123,47 @@ def test_a_large_model_goes_on_where_its_first_steps_are_right_in_float64(plans,
     result = lockstep.diff(wide_layer, partial(wide_layer, narrow_slip=(1, 2)))
     assert {4, 10} <= widened_steps(plans)
     assert (result.verdict, result.gates["logic"].through_step) == ("mismatch", 10), str(result)
+
+
+@pytest.mark.parametrize("fault", [{"rate": 0.11}, {"slope": 0.5}])
+def test_a_late_fault_of_a_large_model_is_explained_without_another_run(plans, monkeypatch, fault):
+    port = partial(wide_layer, from_step=6, **fault)
+    usual = lockstep.diff(wide_layer, port)
+    plans.clear()
+    monkeypatch.setattr(COSTLY_VALUES, 1000)
+    result = lockstep.diff(wide_layer, port)
+    assert (result.first_divergence.step, result.causes) == (6, usual.causes), str(result)
+    assert result.location == usual.location is not None
+    assert [plan.limit for plan in plans if plan.conditions.widened and plan.limit > 2] == [9, 9]
+
+
+def test_a_traced_run_never_gives_a_match(plans, as_if_large):
+    """The sides part suddenly as written, but not in float64."""
+    result = lockstep.diff(wide_layer, partial(wide_layer, narrow_slip=(6, 2)))
+    wide = [plan for plan in plans if plan.conditions.widened and plan.inquiry]
+    assert [(plan.limit, plan.inquiry.traces) for plan in wide] == 2 * [(9, True)] + 2 * [
+        (10, False)
+    ]
+    assert (result.first_divergence.step, result.gates["logic"].through_step) == (6, 10)
+
+
+def late_when_compiled(factor=1):
+    import torch
+
+    def forward(x, is_late):
+        return model(x) * (factor if is_late and torch.compiler.is_compiling() else 1)
+
+    model, compiled = torch.nn.Linear(300, 200), torch.compile(forward, backend="eager")
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    for step, x in enumerate(torch.randn(10, 8, 300), start=1):
+        optimizer.zero_grad()
+        compiled(x, step >= 6).sin().mean().backward()
+        optimizer.step()
+
+
+def test_a_late_fault_that_only_compiled_code_has_is_caught_in_a_large_model(as_if_large):
+    result = lockstep.diff(late_when_compiled, partial(late_when_compiled, factor=2))
+    assert (result.first_divergence.step, result.only_with) == (6, "the port compiled"), str(result)
 
 
 def test_a_large_model_takes_few_nudges_to_tell_a_slight_fault(plans, as_if_large):

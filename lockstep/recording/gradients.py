@@ -15,9 +15,12 @@ from lockstep_spec import Array
 class Gradients:
     """They may come one at a time. Each result is NaN for a tensor that has had none."""
 
-    def __init__(self, tensors: list[Quantity], parts: Parts, sketched: bool) -> None:
+    def __init__(
+        self, tensors: list[Quantity], parts: Parts, sketched: bool, sampled: bool
+    ) -> None:
         """`tensors` are already split into those parts."""
-        self._tensors, self._parts, self._sketched = tensors, parts, sketched
+        self._tensors, self._parts = tensors, parts
+        self._sketched, self._sampled = sketched, sampled
         self._sketches: dict[str, Array] = {}
         self._lengths: dict[str, float] = {}
         self._samples: dict[str, Array] = {}
@@ -25,7 +28,8 @@ class Gradients:
     def add(self, gradients: Mapping[str, Array]) -> None:
         for name, values in split(gradients, self._parts).items():
             self._lengths[name] = float(np.linalg.norm(values))
-            self._samples[name] = sample_of(values, among=len(self._tensors))
+            if self._sampled:
+                self._samples[name] = sample_of(values, among=len(self._tensors))
             if self._sketched:
                 self._sketches[name] = sketch(values)
 
@@ -47,8 +51,10 @@ class Gradients:
     @property
     def sketches(self) -> list[Array]:
         """In the columns of a recording's row, of which the first is the loss's."""
+        if not self._sketched:
+            return []
+        known = self._sketches
         return [
-            self._sketches.get(tensor.name, np.full(width(tensor.size), np.nan))
+            known[tensor.name] if tensor.name in known else np.full(width(tensor.size), np.nan)
             for tensor in (LOSS, *self._tensors)
-            if self._sketched
         ]

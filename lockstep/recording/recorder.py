@@ -206,11 +206,12 @@ class Recorder:
 
     @cached_property
     def _given(self) -> Gradients:
-        return Gradients(self._columns, self.plan.parts, sketched=self.plan.updates)
+        plan = self.plan
+        return Gradients(self._columns, plan.parts, plan.updates, sampled=plan.inquiry is not None)
 
     @cached_property
     def _raw(self) -> Gradients:
-        return Gradients(self._columns, self.plan.parts, sketched=False)
+        return Gradients(self._columns, self.plan.parts, sketched=False, sampled=True)
 
     @property
     def _columns(self) -> list[Quantity]:

@@ -10,6 +10,7 @@ from lockstep.checking.measured.clipped_loss import hidden_by_clipping
 from lockstep.checking.measured.floor import floor_of
 from lockstep.checking.measured.reference import Reference
 from lockstep.checking.measured.side_by_side import SideBySide
+from lockstep.recording.samples import Inquiry
 from lockstep.recording.values import Recording
 from lockstep.results import Finding
 
@@ -33,6 +34,8 @@ class Examination:
     pinned: bool = False
     real_masks_agree: bool = False
     """Whether the sides were also seen to agree with dropout that does drop."""
+    inquiry: Inquiry | None = None
+    """One that both runs have already answered."""
 
 
 def examined(

@@ -13,7 +13,7 @@ from lockstep.checking.measured import lengths
 from lockstep.checking.measured.accuracy import at_hand, compare_accuracy
 from lockstep.checking.measured.budget import NO_RESPONSE, IrreproducibleError
 from lockstep.checking.measured.examination import Amend, Examination, examined
-from lockstep.checking.measured.large_models import steps_to_try_first
+from lockstep.checking.measured.large_models import Widened, mismatch_by_a_short_way
 from lockstep.checking.measured.narrowing import Narrowing, judged_format
 from lockstep.checking.measured.reference import Reference
 from lockstep.checking.measured.side_by_side import SideBySide, port_run
@@ -22,7 +22,6 @@ from lockstep.checking.power import Power
 from lockstep.checking.precision import computed_in
 from lockstep.recording.formats import FLOAT32, FLOAT64, Format
 from lockstep.recording.pins import Pins
-from lockstep.recording.samples import STEPS_BEYOND
 from lockstep.recording.values import Recording
 from lockstep.results import Divergence, Finding, Gate, Inconclusive, Mismatch, Outcome, Verdict
 from lockstep.running.subjects import Subject
@@ -79,10 +78,7 @@ def examine(
 
 
 def _logic(
-    widened: Callable[[Recording, Reference], Examination],
-    run: Recording,
-    reference: Reference,
-    format: Format,
+    widened: Widened, run: Recording, reference: Reference, format: Format
 ) -> tuple[Examination | None, str]:
     """The first gate's examination, or else the reason that there is none."""
     if not len(run):
@@ -90,11 +86,8 @@ def _logic(
     if computed_in(reference.plain) == computed_in(run) == FLOAT64:
         return None, BOTH_IN_FLOAT64
     try:
-        if steps := steps_to_try_first(reference, run, format):
-            brief = widened(run.stopped_after(steps), reference.stopped_after(steps))
-            if brief.finding.verdict == "mismatch" and _steps_passed(brief) < steps - STEPS_BEYOND:
-                return brief, ""
-        return widened(run, reference), ""
+        mismatch = mismatch_by_a_short_way(widened, run, reference, format)
+        return mismatch or widened(run, reference, None), ""
     except NotWidenedError as error:
         return None, str(error)
 

@@ -92,12 +92,15 @@ def inquire(
     step = finding.agree_through_step + 1
     if step > MOST_STEPS:
         return None
-    wrong = [tensor.name for tensor in finding.tensors if tensor.wrong][:TENSORS_WHOLE]
+    wrong = [tensor.name for tensor in finding.tensors if tensor.wrong]
+    if (asked := examination.inquiry) and asked.step == step and set(asked.whole) <= set(wrong):
+        return Inquired(examination, step, examination.port, examination.base, start)
+    wrong = wrong[:TENSORS_WHOLE]
     steps = min(max(LEAST_STEPS, step + STEPS_BEYOND), len(examination.port))
     first = examination.port, examination.base
     if step < steps and all(run.samples and len(run.samples.after) == steps for run in first):
         brief = run_again(port, reference, pins_path, step, Inquiry(step, wrong))
-        if all(run.trace and not run.trace.was_compiled and len(run) == step for run in brief):
+        if all(is_traced_as_it_runs(run) and len(run) == step for run in brief):
             own, true = map(_with_its_step, first, brief)
             return Inquired(examination, step, own, true, start)
     for traces in True, False:  # code that cannot be traced may still show its optimizer's faults
@@ -105,6 +108,11 @@ def inquire(
         if all(run.samples and len(run) >= step for run in (own, true)):
             return Inquired(examination, step, own, true, start)
     return None
+
+
+def is_traced_as_it_runs(run: Recording) -> bool:
+    """Compiled code is traced eagerly, and may then take other steps."""
+    return run.trace is not None and not run.trace.was_compiled
 
 
 def _with_its_step(run: Recording, traced: Recording) -> Recording:

@@ -27,7 +27,6 @@ from lockstep.checking.measured.floor import (
     floor_of,
     own_rounding,
 )
-from lockstep.checking.measured.large_models import is_costly
 from lockstep.checking.measured.lengths import Apart
 from lockstep.checking.measured.measurement import Measurement
 from lockstep.checking.measured.side_by_side import SideBySide, Yardstick
@@ -52,20 +51,28 @@ TURN_ROUNDING = 32
 
 
 def compare_logic(runs: SideBySide) -> Comparison:
-    """Nudged runs cost as much as the sides do, so they go no further than they must."""
-    probed = runs.measurement.still_steps + PROBED_STEPS
-    budget, row = _probed_through(runs, probed)
-    if probed <= row < len(budget):
-        probed = row + 1
-        is_gross = _median_share(runs, budget.tables["movement"], row) > BEYOND_CONSTANTS
-        if not (is_gross and is_costly(runs.reference)):
-            budget, row = _probed_through(runs, probed)
-    if probed <= row < len(budget):
-        budget = runs.budget(EXACT)
+    budget = _from_fewest_nudges(runs)
     exact_steps = _exact_steps(runs, budget)
     if exact_steps < len(budget):
         return _compare_inexactly(runs, budget, exact_steps)
     return _compared(runs, budget, exact_steps)
+
+
+def _from_fewest_nudges(runs: SideBySide) -> Budget:
+    """Nudged runs cost as much as the sides do, so they go no further than they must."""
+    opening = runs.measurement.still_steps + PROBED_STEPS
+    budget, row = _probed_through(runs, opening)
+    if not opening <= row < len(budget) or _is_not_worth_nudging(runs, budget, row):
+        return budget
+    budget, next_row = _probed_through(runs, row + 1)
+    is_wrong_later = row < next_row < len(budget)
+    return runs.budget(EXACT) if is_wrong_later else budget
+
+
+def _is_not_worth_nudging(runs: SideBySide, budget: Budget, row: int) -> bool:
+    """In a large model, a step whose median update is grossly wrong."""
+    share = _median_share(runs, budget.tables["movement"], row)
+    return runs.reference.is_costly and share > BEYOND_CONSTANTS
 
 
 def _probed_through(runs: SideBySide, steps: int) -> tuple[Budget, int]:
@@ -141,7 +148,7 @@ def _compare_inexactly(runs: SideBySide, exact: Budget, exact_steps: int) -> Com
         return within(floor)
     if (steps := _first_wrong_tensor(within(floor)) + 1) <= len(floor) // 2:
         opening = runs.until(steps)
-        if is_costly(runs.reference) and _median_share(runs, floor.tables["step"], steps - 1) > 1:
+        if runs.reference.is_costly and _median_share(runs, floor.tables["step"], steps - 1) > 1:
             rough = either(floor, opening.budget(ESTIMATED))
             if _median_share(runs, rough.tables["step"], steps - 1) > FAR_BEYOND:
                 return within(rough)

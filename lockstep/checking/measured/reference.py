@@ -11,10 +11,12 @@ from lockstep.recording.parts import whole_name
 from lockstep.recording.plan import Plan
 from lockstep.recording.values import Quantity, Recording
 from lockstep.running.subjects import Subject
+from lockstep.storage.recordings import Stored
 from lockstep_spec import Array, WorkerError
 
 MOST_STEPS = 1_000_000  # so that a reference that never ends is refused
 WHOLE_STEPS = 2  # the first update shows most mistakes, and the second those of kept state
+COSTLY_VALUES = 10_000_000  # from here on a widened step takes a good part of a second on a CPU
 LONGEST_PLAIN_SUM = 1 << 16  # frameworks split longer ones among threads and blocks
 
 
@@ -45,6 +47,12 @@ class Reference:
 
     def stopped_after(self, steps: int) -> "Reference":
         return replace(self, plain=self.plain.stopped_after(steps), stops_early=True)
+
+    @property
+    def is_costly(self) -> bool:
+        """Whether further runs are slow. A recording has had all its runs."""
+        size = sum(tensor.size for tensor in self.plain.tensors)
+        return size >= COSTLY_VALUES and not isinstance(self.subject, Stored)
 
     @property
     def batch_rows(self) -> int:

@@ -90,8 +90,8 @@ def port_run(
 
     A stored reference cannot follow, so there the port is pinned.
     """
-    stored, head = reference.subject, 0 if inquiry and inquiry.step else WHOLE_STEPS
-    plan = Plan(len(reference.plain), head=head, thins_head=True, inquiry=inquiry)
+    stored = reference.subject
+    plan = Plan(len(reference.plain), head=WHOLE_STEPS, thins_head=True, inquiry=inquiry)
     if isinstance(port, Recording):
         yield _as_compared(port, reference), None
     elif isinstance(stored, Stored):

@@ -19,7 +19,7 @@ from lockstep.checking.precision import computed_in, formats_held
 from lockstep.recording.formats import FLOAT64
 from lockstep.recording.parts import whole_name
 from lockstep.recording.plan import Plan
-from lockstep.recording.samples import LEAST_STEPS, ONLY_SAMPLES
+from lockstep.recording.samples import LEAST_STEPS, ONLY_SAMPLES, Inquiry
 from lockstep.recording.steering import Steering
 from lockstep.recording.values import Quantity, Recording
 from lockstep.running.subjects import LiveScript, Subject
@@ -41,13 +41,17 @@ def examine_widened(
     amend: Amend,
     as_written: Recording,
     reference: Reference,
+    inquiry: Inquiry | None,
 ) -> Examination:
     """`as_written` is the port's run as it is written."""
     if isinstance(port, Recording):
         raise NotWidenedError("the port is a saved run")
     wide = widened_reference(reference)
     port = _widened(port, "port")
-    inquiry = ONLY_SAMPLES if _can_sample(port, as_written, reference) else None
+    if any(isinstance(side, Stored) for side in (port, reference.subject)):
+        inquiry = None
+    elif not inquiry and are_in_torch(as_written, reference) and len(as_written) <= LEAST_STEPS:
+        inquiry = ONLY_SAMPLES
     with port_run(port, wide, pins_path, inquiry) as (run, pins):
         _require_same_run(run, as_written, wide.start, "port")
         steering = None if isinstance(wide.subject, Stored) else Steering(pins)
@@ -66,11 +70,9 @@ def examine_widened(
     return in_view_of_real_masks(in_view_of_epsilons(examination, port, pins_path), port)
 
 
-def _can_sample(port: Subject, as_written: Recording, reference: Reference) -> bool:
+def are_in_torch(port: Recording, reference: Reference) -> bool:
     """Only PyTorch shows an inquiry's gradients as it usually runs."""
-    are_live = not any(isinstance(side, Stored) for side in (port, reference.subject))
-    in_torch = all(str(run.version).startswith("torch") for run in (as_written, reference.plain))
-    return are_live and in_torch and len(as_written) <= LEAST_STEPS
+    return all(str(run.version).startswith("torch") for run in (port, reference.plain))
 
 
 def widened_reference(reference: Reference) -> Reference:
