@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import get_args
 
-from lockstep.results import Verdict
+from lockstep.findings import Verdict
 
 VERDICTS = get_args(Verdict)
 

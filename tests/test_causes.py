@@ -148,7 +148,7 @@ def test_data_parallel_causes(judged, fault, workers):
 def test_every_cause_has_a_port_that_shows_it():
     shown = {fault.cause for fault in faulty.FAULTS + spellings.WORKER_FAULTS}
     shown |= {case.cause for case in IN_ANY_LOOP}
-    assert CAUSES.keys() - shown == {"transposed-parameter"}  # see test_any_model
+    assert CAUSES.keys() - shown == {"transposed-parameter"}  # see test_any_model_causes
 
 
 def test_manual_is_current(root):

@@ -19,9 +19,9 @@ from lockstep.cases import Case, example, generated, problem_of
 from lockstep.checking.logistic.audit import audit
 from lockstep.checking.logistic.drift import end_to_end
 from lockstep.checking.logistic.replay import Trial
+from lockstep.findings import Divergence
 from lockstep.recording.formats import FLOAT64
 from lockstep.recording.values import Recording, tensors_of
-from lockstep.results import Divergence
 
 
 def tampered(change, at):

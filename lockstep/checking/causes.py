@@ -5,7 +5,7 @@
 
 from dataclasses import dataclass
 
-from lockstep.results import Diagnosis
+from lockstep.findings import Diagnosis
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,7 @@ import numpy as np
 
 from lockstep.checking.comparison import Comparison, Stray, rows_before
 from lockstep.checking.power import GROSS_ERROR, Power
-from lockstep.recording.values import Shapes, differing, shapes_of, squeezed
-from lockstep.results import (
+from lockstep.findings import (
     Divergence,
     Failure,
     FaultIn,
@@ -18,8 +17,9 @@ from lockstep.results import (
     Mismatch,
     TensorState,
     WrongValue,
-    listing,
 )
+from lockstep.recording.values import Shapes, differing, shapes_of, squeezed
+from lockstep.wording import listing
 
 NAMES_SHOWN = 3  # in a message, which should stay a line or two; the result lists them all
 HIDDEN = "rounding as large as the updates"

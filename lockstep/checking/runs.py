@@ -1,8 +1,9 @@
 """A recording and what was found of it, as the run that a result shows."""
 
 from lockstep.checking.comparison import Comparison
+from lockstep.findings import Finding, Match
 from lockstep.recording.values import Recording
-from lockstep.results import Finding, Match, Run
+from lockstep.results import Run
 from lockstep_spec import Array
 
 

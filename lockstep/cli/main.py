@@ -196,8 +196,8 @@ def require_quotes(words_left_over: list[str]) -> None:
 @contextmanager
 def outcome(options: dict[str, Any], stderr: bool = False) -> Iterator[Any]:
     """Give the function that prints a result and exits with its verdict. An error exits with 2."""
+    from lockstep.findings import EXIT_CODES, Failure, Finding
     from lockstep.reporting.terminal import console_on, plain, show
-    from lockstep.results import EXIT_CODES, Failure, Finding
     from lockstep.views import Record
 
     as_json = options.pop("json", False)

@@ -7,10 +7,10 @@ from typing import Any
 from lockstep.cases import Case, case_under, generated
 from lockstep.checking.logistic.examination import examine_with_probes, observe, sum_up
 from lockstep.commands.setting import backend_names, path_of
+from lockstep.findings import GRAVEST_FIRST
 from lockstep.options import BACKENDS, Options, refuse
-from lockstep.other_results import Benchmark, Timing
 from lockstep.reporting import deliver, reporting_errors
-from lockstep.results import GRAVEST_FIRST
+from lockstep.results import Benchmark, Timing
 from lockstep.running.bandwidth import seconds_to_read
 from lockstep.running.launcher import launching
 from lockstep.storage.files import PathLike, protect

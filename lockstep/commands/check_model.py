@@ -8,11 +8,12 @@ from lockstep.checking.measured.generators import judge_model
 from lockstep.checking.measured.trials import as_reference
 from lockstep.checking.precision import held_in
 from lockstep.commands.setting import port_name
+from lockstep.findings import Failure
 from lockstep.options import Options
 from lockstep.recording.plan import Conditions
 from lockstep.recording.trees import FlatProblem
 from lockstep.recording.values import Recording
-from lockstep.results import Failure, Result
+from lockstep.results import Result
 from lockstep.running import targets
 from lockstep.running.launcher import launching
 from lockstep.running.requests import Load, Setup

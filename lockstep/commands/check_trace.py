@@ -7,9 +7,9 @@ from lockstep.cases import case_under
 from lockstep.checking.logistic.examination import Audits, audit_all, explain, sum_up
 from lockstep.checking.logistic.replay import Trial
 from lockstep.commands.setting import chosen_case
+from lockstep.findings import Finding
 from lockstep.options import Options
 from lockstep.recording.values import tensors_of
-from lockstep.results import Finding
 from lockstep.storage.runs import find_saved, steps_to_judge
 from lockstep.storage.traces import read_trace
 from lockstep.tables.dataset import Dataset

@@ -15,9 +15,10 @@ from lockstep.commands.script_setting import (
     time_limit,
 )
 from lockstep.commands.setting import path_of
+from lockstep.findings import Failure
 from lockstep.options import port_dtype
 from lockstep.reporting import deliver, reporting_errors
-from lockstep.results import Failure, Result
+from lockstep.results import Result
 from lockstep.running.launcher import launching
 from lockstep.running.scripts import Script
 from lockstep.running.side import together

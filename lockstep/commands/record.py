@@ -25,13 +25,13 @@ from lockstep.commands.script_setting import (
     time_limit,
 )
 from lockstep.commands.setting import path_of
-from lockstep.other_results import Recorded
 from lockstep.recording.formats import FLOAT64
 from lockstep.recording.parts import whole_name
 from lockstep.recording.pins import stored_in
 from lockstep.recording.plan import Plan
 from lockstep.recording.values import Recording
 from lockstep.reporting import deliver
+from lockstep.results import Recorded
 from lockstep.running.launcher import launching
 from lockstep.running.subjects import LiveScript
 from lockstep.storage import recordings

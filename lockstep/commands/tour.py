@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from lockstep.commands.setting import backend_names
 from lockstep.options import BACKENDS, Options, listed
-from lockstep.other_results import Tour
+from lockstep.results import Tour
 from lockstep.storage.files import PathLike, writing
 from lockstep.touring.facts import gather
 from lockstep.touring.page import render

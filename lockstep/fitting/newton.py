@@ -18,8 +18,8 @@ from impl_numpy import model
 from lockstep.fitting.blocks import total_of
 from lockstep.fitting.model import logits_of
 from lockstep.fitting.solving import solve
-from lockstep.results import listing
 from lockstep.tables.coded import Coded, Features, moments_of, numbers_in
+from lockstep.wording import listing
 from lockstep_spec import Array, InputError, shards
 
 MAX_FEATURES = 5000  # their curvature takes 200 MB, and seconds to solve with

@@ -9,8 +9,9 @@ import numpy as np
 
 from lockstep.fitting.model import Model
 from lockstep.fitting.spool import Spool
-from lockstep.results import CONTROL_CHARACTERS, Understood
+from lockstep.results import Understood
 from lockstep.views import Shown, unlisted
+from lockstep.wording import CONTROL_CHARACTERS
 from lockstep_spec import Array, Recipe
 
 LOGIT_BINS = np.linspace(-20, 20, 4001)  # beyond ±20 a probability is 0 or 1 to eight digits

@@ -7,7 +7,8 @@ from functools import wraps
 from pathlib import Path
 from typing import ParamSpec, TypeVar
 
-from lockstep.results import Failure, Result
+from lockstep.findings import Failure
+from lockstep.results import Result
 from lockstep.storage.files import PathLike, writing
 from lockstep.views import Shown, as_html, as_text
 from lockstep_spec import LockstepError

@@ -6,8 +6,10 @@ from itertools import islice
 from textwrap import shorten
 from typing import Any
 
+from lockstep.findings import Place
 from lockstep.reporting.words import TENSORS_SHOWN
-from lockstep.results import Place, Result, listing
+from lockstep.results import Result
+from lockstep.wording import listing
 
 WARNINGS_SHOWN = 2  # the first are usually the telling ones, and JSON has all
 WARNING_LENGTH = 300  # PyTorch's about broadcasting fits

@@ -7,7 +7,6 @@ from itertools import cycle
 import numpy as np
 
 from lockstep.fitting.results import Fit
-from lockstep.other_results import Benchmark
 from lockstep.reporting.mismatch_figures import mismatch_figures
 from lockstep.reporting.plots import (
     BLUE,
@@ -28,7 +27,7 @@ from lockstep.reporting.plots import (
     thinned,
     wrapped,
 )
-from lockstep.results import Result, Run
+from lockstep.results import Benchmark, Result, Run
 from lockstep_spec import Array
 
 MOST_FRAMES = 40  # each holds a heat map, so more would swell the page

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from lockstep.findings import LayerGap
 from lockstep.reporting.plots import (
     BLUE,
     GREY,
@@ -18,7 +19,7 @@ from lockstep.reporting.plots import (
     rule,
     thinned,
 )
-from lockstep.results import LayerGap, Result
+from lockstep.results import Result
 
 MOST_ROWS = 24  # of layers or tensors, so that a figure fits on a screen
 LEAST_GAP = 1e-16

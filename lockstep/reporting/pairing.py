@@ -1,7 +1,8 @@
 """What a summary says of how the two sides' tensors were paired."""
 
 from lockstep.reporting.words import Grid
-from lockstep.results import Paired, listing
+from lockstep.results import Paired
+from lockstep.wording import listing
 
 NAMES_SHOWN = 5  # in the terminal; the page and JSON have all
 

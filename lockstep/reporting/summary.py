@@ -4,9 +4,9 @@ from dataclasses import replace
 from functools import singledispatch
 
 from lockstep.fitting.results import Fit, Predictions
-from lockstep.other_results import Benchmark, Recorded, Timing, Tour
 from lockstep.reporting.verdict import summarise_verdict
 from lockstep.reporting.words import Grid, Summary, described, percent, recipe_words
+from lockstep.results import Benchmark, Recorded, Timing, Tour
 
 
 @singledispatch

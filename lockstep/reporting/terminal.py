@@ -10,7 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from lockstep.reporting.summary import summarise
-from lockstep.results import CONTROL_CHARACTERS
+from lockstep.wording import CONTROL_CHARACTERS
 
 COLOURS = {"match": "green", "mismatch": "red", "error": "red", "inconclusive": "yellow"}
 UNWRAPPED = 200  # the width where there is no terminal to fit

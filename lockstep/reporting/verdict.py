@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
+from lockstep.findings import TensorState
 from lockstep.reporting import explanation, gates, pairing
 from lockstep.reporting.words import (
     MOST_TABLE_ROWS,
@@ -14,7 +15,8 @@ from lockstep.reporting.words import (
     percent,
     recipe_words,
 )
-from lockstep.results import Result, Run, TensorState, listing
+from lockstep.results import Result, Run
+from lockstep.wording import listing
 
 LOSSES_SHOWN = 20  # the example's whole run
 END_LOSSES = 5  # at each end of a longer run

@@ -10,8 +10,8 @@ import numpy as np
 from lockstep.options import Reading
 from lockstep.recording import sketch
 from lockstep.recording.values import Recording, tensors_of
-from lockstep.results import listing
 from lockstep.storage.files import PathLike, writing
+from lockstep.wording import listing
 from lockstep_spec import Array, InputError
 
 STEP_NAMES = ("step", "epoch", "iteration", "iter")

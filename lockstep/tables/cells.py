@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 import numpy as np
 import polars as pl
 
-from lockstep.results import listing
 from lockstep.tables.dataset import MAX_VALUES, require_size
 from lockstep.tables.layout import MISSING, is_missing, is_number_like
 from lockstep.tables.table import MAX_LEVELS, Chunk, Table, level_key, read_ahead
+from lockstep.wording import listing
 from lockstep_spec import Array, InputError
 
 LINES_SHOWN = 5

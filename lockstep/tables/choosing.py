@@ -5,11 +5,11 @@ import re
 import numpy as np
 
 from lockstep.options import Columns, listed
-from lockstep.results import listing
 from lockstep.tables.cells import CellReader, Cells
 from lockstep.tables.dataset import FIRST_ROWS, Gather
 from lockstep.tables.layout import is_missing, is_numeric
 from lockstep.tables.table import Table
+from lockstep.wording import listing
 from lockstep_spec import InputError
 
 LEAST_COUNTED_ROWS = 10  # in fewer, a measurement can well be 1, 2, 3

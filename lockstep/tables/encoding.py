@@ -8,7 +8,6 @@ import numpy as np
 import polars as pl
 
 from lockstep.options import Columns, Reading, listed
-from lockstep.results import listing
 from lockstep.tables.cells import CellReader, Cells
 from lockstep.tables.choosing import choose_columns, find_columns, holds_text, row_counters
 from lockstep.tables.coded import Coded, Features
@@ -16,6 +15,7 @@ from lockstep.tables.dataset import Column, Dataset, Encoding, Gather
 from lockstep.tables.layout import is_number_like
 from lockstep.tables.sources import opened, source_name
 from lockstep.tables.table import MAX_LEVELS, Table, folded, level_key
+from lockstep.wording import listing
 from lockstep_spec import Array, InputError, shards
 
 IDENTIFYING_SHARE = 0.8  # a text column with more levels per row than this is an id or a date

@@ -17,7 +17,6 @@ import polars as pl
 
 from lockstep import progress
 from lockstep.options import Reading
-from lockstep.results import listing
 from lockstep.tables.columnar import read_arrays, read_in_memory, read_parquet, read_parts
 from lockstep.tables.dataset import PARQUET_SUFFIXES, Parts, partitions
 from lockstep.tables.delimited import read_delimited
@@ -25,6 +24,7 @@ from lockstep.tables.table import (
     MAX_FILE_BYTES,
     Table,
 )
+from lockstep.wording import listing
 from lockstep_spec import InputError
 from lockstep_spec.recipe import require_choice
 

@@ -12,8 +12,8 @@ from typing import TypeVar
 import numpy as np
 import polars as pl
 
-from lockstep.results import listing
 from lockstep.tables.layout import Layout, Record, find_decimal
+from lockstep.wording import listing
 from lockstep_spec import Array, InputError
 
 Item = TypeVar("Item")

@@ -9,10 +9,10 @@ import fastexcel
 import polars as pl
 
 from lockstep.options import Reading
-from lockstep.results import listing
 from lockstep.tables.columnar import spelled
 from lockstep.tables.layout import find_layout, sample
 from lockstep.tables.table import Table, chunk_of, table_of
+from lockstep.wording import listing
 from lockstep_spec import InputError
 
 ERROR_VALUE = re.compile(rb'(t="e"(?:(?!</c>).)*?<v>)#[^<]*', re.DOTALL)

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from lockstep.findings import FaultIn
 from lockstep.recording.traces import Line, Operation
-from lockstep.results import FaultIn
 
 How = Literal[
     "operation", "order", "loop", "input", "port lacks", "port skips", "reference lacks",

@@ -12,9 +12,9 @@ from lockstep.checking.locating.names import contradict, differing, family, sett
 from lockstep.checking.locating.parting import How, Parting
 from lockstep.checking.locating.preparation import prepared_at, reordered_at
 from lockstep.checking.locating.twins import Side
+from lockstep.findings import LayerGap, Location, Place
 from lockstep.recording.formats import Format
 from lockstep.recording.traces import INPUT, Line, Operation, Trace
-from lockstep.results import LayerGap, Location, Place
 
 LINES_AROUND = 3  # on the page
 MOST_SETTINGS = 4

@@ -14,8 +14,8 @@ from lockstep.checking.locating.front import Front
 from lockstep.checking.locating.parting import Parting
 from lockstep.checking.locating.places import location_of
 from lockstep.checking.locating.twins import Side
+from lockstep.findings import Location
 from lockstep.recording.formats import FLOAT32, FLOAT64
-from lockstep.results import Location
 
 TOLERANCES = {FLOAT64: 1e-11, FLOAT32: 3e-6}
 """For twins. In a narrower format, too many tensors would pass for one another."""

@@ -11,7 +11,8 @@ import numpy as np
 
 from lockstep.cases import Case
 from lockstep.checking.comparison import Comparison
-from lockstep.results import Divergence, Pair, Run
+from lockstep.findings import Divergence
+from lockstep.results import Pair, Run
 from lockstep_spec import MOMENTUM, Array
 
 ROW_CURVATURE = {"cross-entropy": 0.25, "squared": 0.32}  # the most that d²loss / dz² can be

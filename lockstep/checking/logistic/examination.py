@@ -9,10 +9,10 @@ from lockstep.checking.judge import judge
 from lockstep.checking.logistic.audit import audit
 from lockstep.checking.logistic.replay import Trial
 from lockstep.checking.precision import held_in
+from lockstep.findings import Diagnosis, Divergence, Finding, most_telling
 from lockstep.recording.formats import DTYPES, FLOAT32, FLOAT64, Format
 from lockstep.recording.plan import Plan
 from lockstep.recording.values import Recording
-from lockstep.results import Diagnosis, Divergence, Finding, most_telling
 from lockstep.running.side import Side
 
 FULL_POWER = {FLOAT32: 1e-5, FLOAT64: 1e-12}

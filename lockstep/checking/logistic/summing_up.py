@@ -14,8 +14,9 @@ from lockstep.checking.logistic.drift import end_to_end
 from lockstep.checking.logistic.examination import Audits, examine_with_probes, explain, sum_up
 from lockstep.checking.logistic.replay import Trial
 from lockstep.checking.runs import right_by_definition, shown_run
+from lockstep.findings import Finding, Mismatch, most_telling
 from lockstep.recording.values import Recording, tensors_of
-from lockstep.results import Finding, Mismatch, Pair, Result, Run, Understood, most_telling
+from lockstep.results import Pair, Result, Run, Understood
 from lockstep.running.side import Side, together
 
 

@@ -11,12 +11,12 @@ from lockstep.checking.locating.places import in_the_update
 from lockstep.checking.locating.search import TOLERANCES, Search
 from lockstep.checking.locating.twins import Side as TracedSide
 from lockstep.checking.logistic.replay import Trial
+from lockstep.findings import Finding
 from lockstep.recording.fingerprints import fingerprint
 from lockstep.recording.formats import Format
 from lockstep.recording.plan import Plan
 from lockstep.recording.samples import Inquiry
 from lockstep.recording.traces import Line, Operation, Trace, Value
-from lockstep.results import Finding
 from lockstep.running.side import Side
 from lockstep_spec import Array
 from lockstep_spec.shards import subset

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from lockstep.checking.measured.examination import Examination
-from lockstep.results import Finding, Inconclusive
+from lockstep.findings import Finding, Inconclusive
 
 COPIES_APART = 0.01  # of their distance from the weights: far more than rounding makes of it
 

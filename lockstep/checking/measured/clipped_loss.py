@@ -11,9 +11,9 @@ import numpy as np
 from lockstep.checking.comparison import Comparison
 from lockstep.checking.judge import wrong_forward_pass
 from lockstep.checking.measured.optimizers.rules import CLIP_SETTINGS
+from lockstep.findings import Finding, Inconclusive
 from lockstep.recording.formats import FLOAT32
 from lockstep.recording.values import LOOPS_LIMIT, LOOPS_NORM, Recording, Settings
-from lockstep.results import Finding, Inconclusive
 from lockstep_spec import Array
 
 LEAST_FACTOR = 1e-3  # its distance from 1: far more than float32 does to a gradient's length

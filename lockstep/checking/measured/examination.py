@@ -10,9 +10,9 @@ from lockstep.checking.measured.clipped_loss import hidden_by_clipping
 from lockstep.checking.measured.floor import floor_of
 from lockstep.checking.measured.reference import Reference
 from lockstep.checking.measured.side_by_side import SideBySide
+from lockstep.findings import Finding
 from lockstep.recording.samples import Inquiry
 from lockstep.recording.values import Recording
-from lockstep.results import Finding
 
 OPENING_STEPS = 8
 """Most faults act at once, so a long run that looks wrong here is first judged this far."""

@@ -16,10 +16,10 @@ from lockstep.checking.measured.naming import at_the_place, causes_of
 from lockstep.checking.measured.observations import observations
 from lockstep.checking.measured.whereabouts import Whereabouts
 from lockstep.checking.precision import computed_in
+from lockstep.findings import Diagnosis, Finding, Inconclusive, Location
 from lockstep.recording.formats import FLOAT32
 from lockstep.recording.plan import Plan
 from lockstep.recording.samples import Inquiry
-from lockstep.results import Diagnosis, Finding, Inconclusive, Location
 from lockstep.running.subjects import Subject
 
 IN_NO_OPERATION = {"initial-values", "loss-after-update"}

@@ -20,10 +20,11 @@ from lockstep.checking.measured.side_by_side import SideBySide, port_run
 from lockstep.checking.measured.widening import NotWidenedError, examine_widened
 from lockstep.checking.power import Power
 from lockstep.checking.precision import computed_in
+from lockstep.findings import Divergence, Finding, Inconclusive, Mismatch, Verdict
 from lockstep.recording.formats import FLOAT32, FLOAT64, Format
 from lockstep.recording.pins import Pins
 from lockstep.recording.values import Recording
-from lockstep.results import Divergence, Finding, Gate, Inconclusive, Mismatch, Outcome, Verdict
+from lockstep.results import Gate, Outcome
 from lockstep.running.subjects import Subject
 from lockstep.storage.recordings import Stored
 

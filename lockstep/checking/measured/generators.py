@@ -16,10 +16,11 @@ from lockstep.checking.measured.reference import Reference
 from lockstep.checking.measured.summing_up import result_of
 from lockstep.checking.measured.suspect import VANISHING_RATE
 from lockstep.checking.measured.trials import as_reference, in_parts
+from lockstep.findings import Finding, Inconclusive
 from lockstep.recording.parts import whole_name
 from lockstep.recording.plan import Plan
 from lockstep.recording.values import Recording, differing
-from lockstep.results import Finding, Inconclusive, Result
+from lockstep.results import Result
 from lockstep.running.side import Side
 from lockstep.running.subjects import Generator
 from lockstep_spec import Array, Problem

@@ -14,9 +14,10 @@ from lockstep.checking.measured import modes
 from lockstep.checking.measured.inquiry import Inquired
 from lockstep.checking.measured.mistakes import loss_factor
 from lockstep.checking.measured.randomness import other_rates
+from lockstep.findings import Diagnosis
 from lockstep.recording.fingerprints import Fingerprint, distance, joined
 from lockstep.recording.traces import Operation, Trace
-from lockstep.results import Diagnosis, listing
+from lockstep.wording import listing
 
 LAST_VALUES = 6  # before the loss, of which one has a gradient for each token
 SHARES_SHOWN = 4

@@ -13,7 +13,7 @@ from lockstep.checking.judge import names_of
 from lockstep.checking.measured import lengths
 from lockstep.checking.measured.floor import OWN_ROUNDING
 from lockstep.checking.measured.suspect import CLEARLY_BETTER, Suspect, elements, length
-from lockstep.results import Diagnosis
+from lockstep.findings import Diagnosis
 from lockstep_spec import ADAM_BETAS
 
 REPLAYED_STEPS = 5  # enough for momentum and Adam to tell a rate from a scaled gradient

@@ -8,9 +8,9 @@ import numpy as np
 from lockstep.checking.causes import against_reference, both_sides
 from lockstep.checking.locating.names import settings_of
 from lockstep.checking.measured.inquiry import Inquired
+from lockstep.findings import Diagnosis
 from lockstep.recording.traces import Operation
 from lockstep.recording.values import Recording
-from lockstep.results import Diagnosis
 from lockstep_spec import Array
 
 HAS_A_MODE = re.compile(r"drop|batch_?norm", re.IGNORECASE)

@@ -12,9 +12,9 @@ from lockstep.checking.measured.randomness import other_rates
 from lockstep.checking.measured.statistics import in_statistics
 from lockstep.checking.measured.suspect import Suspect
 from lockstep.checking.measured.whereabouts import Whereabouts
+from lockstep.findings import Diagnosis
 from lockstep.recording.formats import FLOAT32
 from lockstep.recording.values import LOOPS_NORM
-from lockstep.results import Diagnosis
 from lockstep.running.subjects import Generator, Subject
 
 ALSO_EXPLAINS = {"eval-mode": "dropout-rate", "sum-not-mean": "loss-scale"}

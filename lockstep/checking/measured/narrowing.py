@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from lockstep.checking import causes
 from lockstep.checking.measured.reference import Reference
 from lockstep.checking.precision import computed_in, formats_held
+from lockstep.findings import Diagnosis
 from lockstep.recording.formats import DTYPES, FLOAT32, FLOAT64, Format
 from lockstep.recording.parts import whole_name
 from lockstep.recording.values import Recording
-from lockstep.results import Diagnosis
 
 
 def judged_format(reference: Recording, port: Recording, dtype: str | None) -> Format:

@@ -9,7 +9,7 @@ from lockstep.checking.judge import names_of
 from lockstep.checking.measured import lengths
 from lockstep.checking.measured.gradients import CLEARLY_BETTER
 from lockstep.checking.measured.inquiry import Inquired
-from lockstep.results import listing
+from lockstep.wording import listing
 from lockstep_spec import Array
 
 FEW = 0.25  # of a tensor's rows or elements

@@ -12,8 +12,8 @@ from decimal import Decimal
 import numpy as np
 
 from lockstep.checking.causes import against_reference, both_sides
+from lockstep.findings import Diagnosis
 from lockstep.recording.values import Recording
-from lockstep.results import Diagnosis
 from lockstep_spec import Array
 
 NUMBER = re.compile(r"-?\d+(?:\.\d+)?(?:e[-+]?\d+)?")

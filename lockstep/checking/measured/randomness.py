@@ -13,8 +13,8 @@ from lockstep.checking import causes
 from lockstep.checking.judge import names_of
 from lockstep.checking.measured.draws import unshared_draws
 from lockstep.checking.measured.examination import Examination
+from lockstep.findings import Diagnosis, Divergence, Finding, Inconclusive, Mismatch
 from lockstep.recording.values import Mask, Recording
-from lockstep.results import Diagnosis, Divergence, Finding, Inconclusive, Mismatch
 from lockstep_spec import Array
 
 BUT_FOR_MASKS = "The sides train alike with dropout's masks left out, but"

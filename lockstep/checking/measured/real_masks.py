@@ -14,9 +14,9 @@ from lockstep.checking.measured.draws import unshared_draws
 from lockstep.checking.measured.examination import Examination
 from lockstep.checking.measured.lengths import PARALLEL
 from lockstep.checking.power import RECENT_STEPS, recent_most
+from lockstep.findings import Finding, Inconclusive
 from lockstep.recording.plan import Conditions, Plan
 from lockstep.recording.values import Recording
-from lockstep.results import Finding, Inconclusive
 from lockstep.running.subjects import Generator, LiveScript, Subject
 from lockstep_spec import Array
 

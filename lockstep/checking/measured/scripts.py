@@ -25,8 +25,9 @@ from lockstep.checking.measured.script_reference import (
     survey,
 )
 from lockstep.checking.measured.summing_up import result_of
+from lockstep.findings import Finding, Inconclusive
 from lockstep.recording.values import Recording
-from lockstep.results import Finding, Inconclusive, Result
+from lockstep.results import Result
 from lockstep.running.subjects import LiveScript
 from lockstep.storage.recordings import Stored
 

@@ -16,10 +16,10 @@ from lockstep.checking.judge import names_of
 from lockstep.checking.locating.names import settings_of
 from lockstep.checking.measured.gradients import CLEARLY_BETTER
 from lockstep.checking.measured.inquiry import Inquired
+from lockstep.findings import Diagnosis
 from lockstep.recording.fingerprints import distance, fingerprint
 from lockstep.recording.traces import Operation
 from lockstep.recording.values import Recording
-from lockstep.results import Diagnosis
 from lockstep_spec import Array, shards
 
 IS_STATISTIC = re.compile(r"(mean|var|variance)$")

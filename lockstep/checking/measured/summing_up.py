@@ -9,8 +9,9 @@ from lockstep.checking.measured import lengths
 from lockstep.checking.measured.examination import Examination
 from lockstep.checking.measured.gates import Gated
 from lockstep.checking.runs import right_by_definition, shown_run
+from lockstep.findings import Finding, TensorState
 from lockstep.recording.values import Recording
-from lockstep.results import Finding, Gate, Result, Run, TensorState
+from lockstep.results import Gate, Result, Run
 from lockstep_spec import Array
 
 

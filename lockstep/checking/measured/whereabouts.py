@@ -14,8 +14,8 @@ from lockstep.checking.measured.gradients import Gradients
 from lockstep.checking.measured.in_passes import crossing, is_right_if_aligned
 from lockstep.checking.measured.inquiry import Inquired
 from lockstep.checking.measured.statistics import writer_of
+from lockstep.findings import FaultIn, Location, Place
 from lockstep.recording.traces import Operation
-from lockstep.results import FaultIn, Location, Place
 
 ROUNDED_TABLE = 1e-4
 """The sine of an angle of thousands, as in a table of positions, is off by this much in float32."""

@@ -8,8 +8,8 @@ from lockstep.checking.causes import diagnosis
 from lockstep.checking.logistic.mistakes.forms import MISTAKES, Mistake, Part
 from lockstep.checking.logistic.mistakes.search import COLUMNS, Explanation, Search
 from lockstep.checking.logistic.replay import Replay, Trial
+from lockstep.findings import Diagnosis
 from lockstep.recording.formats import Format, narrowest
-from lockstep.results import Diagnosis
 
 Found = dict[Part, list[tuple[Explanation, ...]]]
 """For each part that is wrong, the ways to explain it: each one cause, or two together."""

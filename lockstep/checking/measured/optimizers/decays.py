@@ -10,7 +10,7 @@ from lockstep.checking.causes import against_reference, both_sides
 from lockstep.checking.judge import names_of
 from lockstep.checking.measured.optimizers.identifying import shrink_shows
 from lockstep.checking.measured.optimizers.sides import Optimizer
-from lockstep.results import Diagnosis
+from lockstep.findings import Diagnosis
 from lockstep_spec import Array
 
 SAME_STRENGTH = 1e-3

@@ -11,7 +11,7 @@ from lockstep.checking.measured.optimizers.rates import other_schedule_or_rate
 from lockstep.checking.measured.optimizers.replay import replay
 from lockstep.checking.measured.optimizers.rules import Rule
 from lockstep.checking.measured.optimizers.sides import Optimizer
-from lockstep.results import Diagnosis
+from lockstep.findings import Diagnosis
 from lockstep_spec import Array
 
 

@@ -13,7 +13,7 @@ from lockstep.checking.measured.optimizers.identifying import (
     rate_factors,
 )
 from lockstep.checking.measured.optimizers.sides import Optimizer
-from lockstep.results import Diagnosis
+from lockstep.findings import Diagnosis
 from lockstep_spec import Array
 
 RATES_SHOWN = 5

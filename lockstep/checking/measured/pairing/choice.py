@@ -11,11 +11,12 @@ from lockstep.checking.judge import names_of
 from lockstep.checking.measured.examination import Examination
 from lockstep.checking.measured.pairing.proposals import Proposal, proposals
 from lockstep.checking.power import Power
+from lockstep.findings import Divergence, Finding, Inconclusive, Mismatch
 from lockstep.recording.links import Pairing
 from lockstep.recording.parts import whole_name
 from lockstep.recording.plan import Plan
 from lockstep.recording.values import Recording
-from lockstep.results import Divergence, Finding, Inconclusive, Mismatch, Paired, StartSpread
+from lockstep.results import Paired, StartSpread
 from lockstep_spec import Array
 
 SURVEY = Plan(1, head=1, survey=True, compiles=False)
