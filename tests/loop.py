@@ -35,6 +35,7 @@ def in_torch(
     clip=0.5,
     clips_until=STEPS,
     clips_apart=False,
+    adds_penalty=0.0,
     clears=True,
     reset_at=None,
     eval_from=None,
@@ -95,6 +96,8 @@ def in_torch(
             names = [name for name in SHAPES if name != frozen and step < clips_until]
             for group in (names[:2], names[2:]) if clips_apart else [names]:
                 torch.nn.utils.clip_grad_norm_([p[name] for name in group], clip)
+        for name in SHAPES if adds_penalty else ():
+            p[name].grad += adds_penalty * p[name].detach()
         optimizer.step()
         if clears:
             optimizer.zero_grad()

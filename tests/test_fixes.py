@@ -178,6 +178,22 @@ def test_another_decay_beside_a_wrong_forward_pass_is_a_second_fault(checked):
     assert "a second fault: decay-strength" in str(result)
 
 
+@pytest.mark.parametrize(
+    ("port", "causes"),
+    [
+        ({"adds_penalty": 0.01, "faster": 2}, ["learning-rate"]),
+        ({"adds_penalty": 0.01, "input_factor": 0.5}, []),
+        ({"adds_penalty": 0.02}, ["decay-strength"]),
+    ],
+)
+@pytest.mark.parametrize("clip", [None, 0.5])
+def test_a_penalty_that_the_loop_adds_to_the_gradients_counts(checked, port, causes, clip):
+    reference = partial(sgd, clip=clip, decays=(0.01, 0.01))
+    result = checked(partial(sgd, clip=clip, **port), reference, *set_up())
+    assert (result.verdict, result.causes) == ("mismatch", causes), str(result)
+    assert ("the port has an L2 penalty of 0.02" in str(result)) == ("decay-strength" in causes)
+
+
 def test_a_wrong_gradient_does_not_hide_a_later_fault(checked):
     port = partial(in_torch, detaches=True, eval_from=5)
     result = checked(port, in_torch, *set_up())

@@ -6,13 +6,11 @@ from functools import cached_property
 import numpy as np
 
 from lockstep.checking.measured.inquiry import Inquired
-from lockstep.checking.measured.optimizers.replay import Evidence
+from lockstep.checking.measured.optimizers.replay import CLEARLY_BETTER, Evidence
 from lockstep.checking.measured.optimizers.sides import Seen, has_real_gradient
 from lockstep.recording.formats import FLOAT64
 from lockstep_spec import Array
 
-CLEARLY_BETTER = 1e-3
-"""An explanation may leave this share of what it explains."""
 SAME = {True: 1e-6, False: 1e-3}
 """Of a gradient, in float64 and otherwise."""
 
@@ -104,12 +102,6 @@ class Gradients:
         """For each tensor, how much more of an L2 penalty the port's loss has in it."""
         own, true = self._sides
         extra, before = np.nan_to_num(own.gradients - true.gradients), np.nan_to_num(true.before)
-
-        def total(one: Array, other: Array) -> Array:
-            return true.dot(one, other).sum(axis=0)
-
-        strengths = np.nan_to_num(total(extra, before) / total(before, before))
-        left, whole = extra - true.spread(strengths) * before, np.nan_to_num(true.gradients)
-        fits = total(left, left) < CLEARLY_BETTER**2 * total(extra, extra)
-        is_clear = total(extra, extra) > self.same**2 * total(whole, whole)
-        return np.where(fits & is_clear & (true.sizes > 2), strengths, 0)
+        whole = true.whole_length(np.nan_to_num(true.gradients))
+        is_clear = (true.whole_length(extra) > self.same * whole) & (true.sizes > 2)
+        return np.where(is_clear, np.nan_to_num(true.factors(extra, of=before)), 0)

@@ -7,8 +7,8 @@ import numpy as np
 
 from lockstep.checking.judge import names_of
 from lockstep.checking.measured import lengths
-from lockstep.checking.measured.gradients import CLEARLY_BETTER
 from lockstep.checking.measured.inquiry import Inquired
+from lockstep.checking.measured.optimizers.replay import CLEARLY_BETTER
 from lockstep.wording import listing
 from lockstep_spec import Array
 

@@ -14,8 +14,8 @@ import numpy as np
 from lockstep.checking.causes import against_reference, both_sides
 from lockstep.checking.judge import names_of
 from lockstep.checking.locating.names import settings_of
-from lockstep.checking.measured.gradients import CLEARLY_BETTER
 from lockstep.checking.measured.inquiry import Inquired
+from lockstep.checking.measured.optimizers.replay import CLEARLY_BETTER
 from lockstep.findings import Diagnosis
 from lockstep.recording.fingerprints import distance, fingerprint
 from lockstep.recording.traces import Operation

@@ -44,7 +44,7 @@ def other_decay(
     )
     wrong &= ~np.isclose(own.decoupled, true.decoupled, SAME_STRENGTH, 0)
     wrong |= ~np.isclose(own.penalty, true.penalty, SAME_STRENGTH, 0)
-    wrong &= port.tensors & reference.tensors
+    wrong &= port.tensors & reference.tensors & np.isfinite(own.penalty + true.penalty)
     kinds_differ = np.sign(own.penalty - true.penalty) * np.sign(own.decoupled - true.decoupled) < 0
     kinds_differ |= (own.penalty * true.decoupled != 0) & (own.decoupled + true.penalty == 0)
     kinds_differ |= (true.penalty * own.decoupled != 0) & (true.decoupled + own.penalty == 0)
@@ -70,4 +70,4 @@ def _decay_of(side: Optimizer, in_loss: Array) -> _Decay:
     rates, shrinks = (np.nan_to_num(t * weights) for t in (side.whole.rates, side.whole.shrinks))
     decoupled = np.nan_to_num((rates * shrinks).sum(axis=0) / (rates * rates).sum(axis=0))
     shows = shrink_shows(side.evidence, side.whole.shrinks)
-    return _Decay(penalty + in_loss, np.where(shows, decoupled, 0))
+    return _Decay(penalty + in_loss + side.penalty_in_loop, np.where(shows, decoupled, 0))

@@ -18,6 +18,8 @@ STORAGE_ROUNDING = 8  # units on a tensor's own size
 LEAST_ERROR = 2e-6
 """Of an update. Constants that were rounded to float32 turn it by less."""
 FLOAT32_ERROR = 1e-4
+CLEARLY_BETTER = 1e-3
+"""An explanation may leave this share of what it explains."""
 ACROSS = 1e-3
 """So much of a tensor must lie across its direction, for a decay to be told from a rate."""
 
@@ -49,6 +51,16 @@ class Evidence:
 
     def length(self, values: Array) -> Array:
         return np.sqrt(self.dot(values, values))
+
+    def whole_length(self, values: Array) -> Array:
+        """Each tensor's, over all steps."""
+        return np.sqrt(self.dot(values, values).sum(axis=0))
+
+    def factors(self, values: Array, of: Array) -> Array:
+        """For each tensor, what `of` is multiplied by in all steps of `values`. Else NaN."""
+        factors = np.nan_to_num(self.dot(values, of).sum(axis=0) / self.whole_length(of) ** 2)
+        left = self.whole_length(values - self.spread(factors) * of)
+        return np.where(left < CLEARLY_BETTER * self.whole_length(values), factors, np.nan)
 
     def spread(self, per_tensor: Array) -> Array:
         return np.repeat(per_tensor, self.sizes, axis=-1)

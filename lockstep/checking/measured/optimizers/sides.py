@@ -35,6 +35,8 @@ class Optimizer:
     reports_rates: bool
     peak_rates: set[float]
     """What PyTorch's schedulers note of the rates that they were given."""
+    penalty_in_loop: Array
+    """For each tensor, the L2 penalty that the loop adds to its gradient. NaN if not known."""
 
     @property
     def evidence(self) -> Evidence:
@@ -153,7 +155,9 @@ def _identify(
     if not found:
         return None
     peaks = {group["initial_lr"] for group in side.settings[0] if "initial_lr" in group}
-    return Optimizer(search, found, shows_clipping, bool(reported), peaks)
+    is_changed = side.has_gradients and not in_loop
+    penalty = _penalty_in_loop(side) if is_changed else np.zeros(len(side.sizes))
+    return Optimizer(search, found, shows_clipping, bool(reported), peaks, penalty)
 
 
 def has_real_gradient(side: Seen, evidence: Evidence) -> Array:
@@ -185,6 +189,19 @@ def _clipping_in_loop(side: Seen) -> Rule | None:
 
     best = min(rules, key=lambda rule: max(error(rule), CLIP_ROUNDING * side.format.unit))
     return best if error(best) <= SAME_GRADIENT else None
+
+
+def _penalty_in_loop(side: Seen) -> Array:
+    """Beside any factor on each gradient, as from clipping."""
+    seen = side.raw
+    raw, given, before = map(np.nan_to_num, (seen.gradients, side.given.gradients, seen.before))
+
+    def across(values: Array) -> Array:
+        along = np.nan_to_num(seen.dot(values, raw) / seen.dot(raw, raw))
+        return values - seen.spread(along) * raw
+
+    adds_something = seen.whole_length(across(given)) > SAME_GRADIENT * seen.whole_length(given)
+    return np.where(adds_something, seen.factors(across(given), of=across(before)), 0)
 
 
 def _reported_rates(settings: list[list[Settings]]) -> list[Array]:
