@@ -231,6 +231,29 @@ def test_a_decay_that_was_rounded_to_float32_raises_no_alarm(checked):
     assert checked(port, reference, *set_up(rate=1e-3)).verdict == "match"
 
 
+def growing_gain(problem, recipe, slips_from=None):
+    """Each update lies nearly along the gain, and a slip is below the gain's last bit."""
+    import torch
+
+    gain = torch.tensor(problem.start["gain"], requires_grad=True)
+    optimizer = torch.optim.SGD([gain], 1e-4)
+    for step in range(1, 7):
+        if step == slips_from:
+            optimizer.param_groups[0]["lr"] *= 1 + 2e-4
+        optimizer.zero_grad()
+        (loss := -(gain + 0.1 * gain.sin()).sum()).backward()
+        optimizer.step()
+        yield loss, {"gain": gain}
+
+
+@pytest.mark.parametrize("step", [1, 6])
+def test_a_slightly_other_rate_is_not_taken_for_a_rounded_decay(checked, step):
+    start = {"gain": np.linspace(0.9, 1.1, 16, dtype="float32")}
+    job = lockstep.Problem(np.zeros((1, 1)), np.zeros(1), start), lockstep.Recipe(dtype="float32")
+    result = checked(partial(growing_gain, slips_from=step), growing_gain, *job)
+    assert (result.verdict, result.agree_through_step) == ("mismatch", step - 1), str(result)
+
+
 def test_narrow_code_that_cannot_be_widened_gets_no_match_without_power(checked):
     def stubborn(problem, recipe):
         for loss, tensors in in_torch(problem, recipe, weights="bfloat16"):

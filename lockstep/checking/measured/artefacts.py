@@ -46,11 +46,15 @@ def _moved_one_side(
 
 
 def _is_rounded_decay(wide: Examination, sizes: Array) -> Array:
-    """Whether a tensor is only scaled, by no more than rounding 1 − rate·decay to float32 does."""
+    """Whether a tensor is only scaled, by no more than rounding 1 − rate·decay to float32 does.
+
+    A gain that grows evenly has its updates nearly along itself, so another rate must be ruled out.
+    """
     base, row = wide.base, wide.finding.agree_through_step
     true, errors = base.table[row], wide.port.table[row] - base.table[row]
     apart = lengths.apart(base, wide.port, steps=row + 1).total[row]
     along = np.array([abs(true[span] @ errors[span]) for span in base.spans])
     can_show = np.array([span.stop - span.start >= LEAST_ELEMENTS for span in base.spans])
     most = (row + 1) * FLOAT32.unit / 2 * sizes
-    return can_show & (along > ALONG * apart * sizes) & (apart < most)
+    has_other_rate = lengths.is_only_rescaled(base, wide.port, wide.reference.start, row)
+    return can_show & (along > ALONG * apart * sizes) & (apart < most) & ~has_other_rate

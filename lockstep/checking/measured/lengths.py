@@ -92,6 +92,20 @@ def turn(base: Recording, other: Recording, start: Mapping[str, Array], row: int
     return found
 
 
+def is_only_rescaled(
+    base: Recording, other: Recording, start: Mapping[str, Array], row: int
+) -> Array:
+    """Whether a step's error is a multiple of the update, clearly sooner than of the tensor."""
+    first = _sketched(base, start)
+    true, own = (run.table[row] - (run.table[row - 1] if row else first) for run in (base, other))
+    rows, found = np.array([own - true, true, base.table[row]]), np.zeros(len(base.spans), bool)
+    for column, (error, update, tensor) in enumerate(rows[:, span] for span in base.spans):
+        if np.isfinite([error, update, tensor]).all():
+            beside_update = max(_left_over(error, update), PARALLEL * float(np.linalg.norm(error)))
+            found[column] = _left_over(error, tensor) > 2 * beside_update
+    return found
+
+
 def gradient_gaps(base: Recording, other: Recording, row: int) -> dict[str, float]:
     """As a share of the base's gradient, for each tensor of which both runs showed one."""
     if base.gradients is None or other.gradients is None or row >= min(len(base), len(other)):
