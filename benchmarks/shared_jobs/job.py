@@ -13,7 +13,7 @@ from torch import nn
 
 MODELS = "lstm", "transformer"
 STEPS, ROWS, LENGTH, WORDS, TAGS, WIDTH = 8, 16, 10, 40, 5, 16
-CLIP = 0.2
+CLIP = 0.05
 PADDING = -100
 CORRECT = {"accumulate": [2, 4, 8], "resume": [3, 6]}
 FAULTS = {
