@@ -14,17 +14,20 @@ from benchmarks.tally import VERDICTS, Tally
 
 FOLDER = Path(__file__).with_name("scripts")
 ELSEWHEN = "mismatch, at another step"
+NAMED, MISNAMED = "Named by a true cause", "Given a cause that it does not have"
+CORRECT, CATALOGUED, OTHER = "Correct ports", "Faults that have a known cause", "Other faults"
 
 
-def score(case: dict[str, str]) -> tuple[str, str]:
-    """Its row and its column."""
-    wrong_step = int(case["first_wrong_step"] or 0)
+def score(case: dict[str, str]) -> list[str]:
+    """Its row, and then its columns."""
+    wrong_step, true_causes = int(case["first_wrong_step"] or 0), case["true_causes"].split()
     result = lockstep.diff(case["reference"], case["port"])
-    row, column = "Faulty ports" if wrong_step else "Correct ports", result.verdict
-    if wrong_step and column == "mismatch" and result.first_divergence.step != wrong_step:
-        column = ELSEWHEN
-    print(row, column, case["port"], *result.causes, sep=" | ", flush=True)
-    return row, column
+    row = CATALOGUED if true_causes else OTHER if wrong_step else CORRECT
+    where = result.first_divergence
+    columns = [ELSEWHEN if wrong_step and where and where.step != wrong_step else result.verdict]
+    columns += {NAMED if cause in true_causes else MISNAMED for cause in result.causes}
+    print(row, *columns, case["port"], *result.causes, sep=" | ", flush=True)
+    return [row, *columns]
 
 
 def main() -> None:
@@ -32,7 +35,7 @@ def main() -> None:
     os.environ["OMP_NUM_THREADS"] = "1"
     with Path("cases.csv").open() as file:
         cases = [case for case in csv.DictReader(file) if "".join(sys.argv[1:]) in str(case)]
-    tally = Tally([], [*VERDICTS, ELSEWHEN])
+    tally = Tally([CORRECT, CATALOGUED, OTHER], [*VERDICTS, ELSEWHEN, NAMED, MISNAMED])
     with ThreadPoolExecutor(2) as pool:
         for scored in pool.map(score, cases):
             tally.add(*scored)
