@@ -17,7 +17,7 @@ from lockstep.checking.measured.large_models import Widened, mismatch_by_a_short
 from lockstep.checking.measured.narrowing import Narrowing, judged_format
 from lockstep.checking.measured.reference import Reference
 from lockstep.checking.measured.side_by_side import SideBySide, port_run
-from lockstep.checking.measured.widening import NotWidenedError, examine_widened
+from lockstep.checking.measured.widening import NotWidenedError, examine_widened, take_an_inquiry
 from lockstep.checking.power import Power
 from lockstep.checking.precision import computed_in
 from lockstep.findings import Divergence, Finding, Inconclusive, Mismatch, Verdict
@@ -64,8 +64,9 @@ def examine(
         format = judged_format(reference.plain, run, dtype)
         as_written = partial(_as_written, run, reference, pins, format, amend)
         widened = partial(examine_widened, port, pins_path.with_suffix(".wide"), amend)
+        may_trace = take_an_inquiry(port, run, reference)
         try:
-            wide, reason = _logic(widened, run, reference, format)
+            wide, reason = _logic(widened, run, reference, format, may_trace)
             deciding, gates = (
                 _in_turn(wide, as_written, format) if wide else _alone(as_written(None), reason)
             )
@@ -79,7 +80,7 @@ def examine(
 
 
 def _logic(
-    widened: Widened, run: Recording, reference: Reference, format: Format
+    widened: Widened, run: Recording, reference: Reference, format: Format, may_trace: bool
 ) -> tuple[Examination | None, str]:
     """The first gate's examination, or else the reason that there is none."""
     if not len(run):
@@ -87,7 +88,7 @@ def _logic(
     if computed_in(reference.plain) == computed_in(run) == FLOAT64:
         return None, BOTH_IN_FLOAT64
     try:
-        mismatch = mismatch_by_a_short_way(widened, run, reference, format)
+        mismatch = mismatch_by_a_short_way(widened, run, reference, format, may_trace)
         return mismatch or widened(run, reference, None), ""
     except NotWidenedError as error:
         return None, str(error)

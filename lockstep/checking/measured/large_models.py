@@ -17,7 +17,7 @@ from lockstep.checking.measured.floor import floor_of
 from lockstep.checking.measured.inquiry import TENSORS_WHOLE, is_traced_as_it_runs
 from lockstep.checking.measured.measurement import Measurement
 from lockstep.checking.measured.reference import Reference
-from lockstep.checking.measured.widening import NotWidenedError, are_in_torch
+from lockstep.checking.measured.widening import NotWidenedError
 from lockstep.recording.formats import Format
 from lockstep.recording.samples import STEPS_BEYOND, Inquiry
 from lockstep.recording.values import Recording
@@ -31,7 +31,7 @@ Widened = Callable[[Recording, Reference, Inquiry | None], Examination]
 
 
 def mismatch_by_a_short_way(
-    widened: Widened, port: Recording, reference: Reference, format: Format
+    widened: Widened, port: Recording, reference: Reference, format: Format, may_trace: bool
 ) -> Examination | None:
     """The widened runs end a little beyond where the runs as written part."""
     if not reference.is_costly:
@@ -51,7 +51,7 @@ def mismatch_by_a_short_way(
         return brief if where and where.step <= row + 1 else None
 
     is_sudden = 0 < row < len(shares) and medians[row] > SUDDEN * medians[row - 1]
-    if is_sudden and are_in_torch(port, reference):
+    if is_sudden and may_trace:
         # To trace a late step afterwards, both sides would have to come all that way again.
         inquiry = Inquiry(row + 1, _newly_off(reference, shares, row))
         with suppress(NotWidenedError):  # some code cannot be traced

@@ -84,25 +84,22 @@ def moves(run: Recording, start: Mapping[str, Array]) -> Moves:
 
 def turn(base: Recording, other: Recording, start: Mapping[str, Array], row: int) -> Array:
     """How far each tensor lies from every mixture of its start and the base's. 0 if unknown."""
-    rows = np.array([_sketched(base, start), base.table[row], other.table[row]])
     found = np.zeros(len(base.spans))
-    for column, (first, true, own) in enumerate(rows[:, span] for span in base.spans):
-        if np.isfinite([first, true, own]).all():
-            found[column] = _left_over(own - true, first, true - first)
+    rows = _sketched(base, start), base.table[row], other.table[row]
+    for column, (first, true, own) in _finite_columns(base, *rows):
+        found[column] = _left_over(own - true, first, true - first)
     return found
 
 
 def is_only_rescaled(
     base: Recording, other: Recording, start: Mapping[str, Array], row: int
 ) -> Array:
-    """Whether a step's error is a multiple of the update, clearly sooner than of the tensor."""
-    first = _sketched(base, start)
+    """Whether a multiple of the update fits a step's error far better than one of the tensor."""
+    first, found = _sketched(base, start), np.zeros(len(base.spans), bool)
     true, own = (run.table[row] - (run.table[row - 1] if row else first) for run in (base, other))
-    rows, found = np.array([own - true, true, base.table[row]]), np.zeros(len(base.spans), bool)
-    for column, (error, update, tensor) in enumerate(rows[:, span] for span in base.spans):
-        if np.isfinite([error, update, tensor]).all():
-            beside_update = max(_left_over(error, update), PARALLEL * float(np.linalg.norm(error)))
-            found[column] = _left_over(error, tensor) > 2 * beside_update
+    for column, (error, update, tensor) in _finite_columns(base, own - true, true, base.table[row]):
+        beside_update = max(_left_over(error, update), PARALLEL * float(np.linalg.norm(error)))
+        found[column] = _left_over(error, tensor) > 2 * beside_update
     return found
 
 
@@ -140,6 +137,14 @@ def median_ahead(table: Array) -> Array:
         return np.full_like(table, np.nan)
     windows = sliding_window_view(table, min(ROWS_AHEAD, len(table)), axis=0)
     return np.median(windows, axis=-1)[np.minimum(np.arange(len(table)), len(windows) - 1)]
+
+
+def _finite_columns(run: Recording, *rows: Array) -> Iterator[tuple[int, Array]]:
+    """Each quantity's place, and its part of these rows of the run's table."""
+    table = np.array(rows)
+    for column, span in enumerate(run.spans):
+        if np.isfinite(table[:, span]).all():
+            yield column, table[:, span]
 
 
 def _left_over(values: Array, *directions: Array) -> float:

@@ -71,8 +71,8 @@ def _from_fewest_nudges(runs: SideBySide) -> Budget:
 
 def _is_not_worth_nudging(runs: SideBySide, budget: Budget, row: int) -> bool:
     """In a large model, a step whose median update is grossly wrong."""
-    share = _median_share(runs, budget.tables["movement"], row)
-    return runs.reference.is_costly and share > BEYOND_CONSTANTS
+    movement = budget.tables["movement"]
+    return runs.reference.is_costly and _median_share(runs, movement, row) > BEYOND_CONSTANTS
 
 
 def _probed_through(runs: SideBySide, steps: int) -> tuple[Budget, int]:

@@ -48,10 +48,8 @@ def examine_widened(
         raise NotWidenedError("the port is a saved run")
     wide = widened_reference(reference)
     port = _widened(port, "port")
-    if any(isinstance(side, Stored) for side in (port, reference.subject)):
-        inquiry = None
-    elif not inquiry and are_in_torch(as_written, reference) and len(as_written) <= LEAST_STEPS:
-        inquiry = ONLY_SAMPLES
+    if len(as_written) <= LEAST_STEPS and take_an_inquiry(port, as_written, reference):
+        inquiry = inquiry or ONLY_SAMPLES
     with port_run(port, wide, pins_path, inquiry) as (run, pins):
         _require_same_run(run, as_written, wide.start, "port")
         steering = None if isinstance(wide.subject, Stored) else Steering(pins)
@@ -70,9 +68,11 @@ def examine_widened(
     return in_view_of_real_masks(in_view_of_epsilons(examination, port, pins_path), port)
 
 
-def are_in_torch(port: Recording, reference: Reference) -> bool:
-    """Only PyTorch shows an inquiry's gradients as it usually runs."""
-    return all(str(run.version).startswith("torch") for run in (port, reference.plain))
+def take_an_inquiry(port: Subject | Recording, as_written: Recording, reference: Reference) -> bool:
+    """Whether both sides can answer one as they usually run. Only live PyTorch code can."""
+    are_live = not any(isinstance(side, Stored | Recording) for side in (port, reference.subject))
+    runs = as_written, reference.plain
+    return are_live and all(str(run.version).startswith("torch") for run in runs)
 
 
 def widened_reference(reference: Reference) -> Reference:

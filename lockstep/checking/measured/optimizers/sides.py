@@ -200,8 +200,9 @@ def _penalty_in_loop(side: Seen) -> Array:
         along = np.nan_to_num(seen.dot(values, raw) / seen.dot(raw, raw))
         return values - seen.spread(along) * raw
 
-    adds_something = seen.whole_length(across(given)) > SAME_GRADIENT * seen.whole_length(given)
-    return np.where(adds_something, seen.factors(across(given), of=across(before)), 0)
+    added = across(given)
+    adds_something = seen.whole_length(added) > SAME_GRADIENT * seen.whole_length(given)
+    return np.where(adds_something, seen.factors(added, of=across(before)), 0)
 
 
 def _reported_rates(settings: list[list[Settings]]) -> list[Array]:
