@@ -116,6 +116,8 @@ class Result(Finding, Shown):
     gates: dict[str, Gate] = field(default_factory=dict)
     """For another model: `logic` and `precision`."""
     pairing: Paired | None = None
+    stopped_at_step: int | None = None
+    """For another model: the step after which `steps` ended the runs. None if they ended."""
     parameter_names: list[str] | None = unlisted()
     """Those of the columns of a run's `parameters`."""
     tensor_shares: dict[str, Array] | None = unlisted()

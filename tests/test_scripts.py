@@ -71,7 +71,21 @@ assert torch.get_num_threads() == 1
         "diff", "-m mine.train --name 'two words'", "--steps", 2, "--json", "--report", "page.html"
     )
     assert (done.returncode, done.json["power_through_step"]) == (0, 2), done.stderr
-    assert "match (judged as float32)" in (tmp_path / "page.html").read_text(encoding="utf-8")
+    assert "match through step 2" in (tmp_path / "page.html").read_text(encoding="utf-8")
+
+
+def test_a_match_says_where_the_scripts_were_stopped(write):
+    loop = OPENING + LOOP.replace("(1, 4)", "(1, 13)") + "    optimizer.zero_grad()\n"
+    script = write("script.py", loop)
+    late = write("late.py", loop + "    optimizer.param_groups[0]['lr'] += step == 11\n")
+    stopped = lockstep.diff(script, late)
+    assert (stopped.verdict, stopped.stopped_at_step) == ("match", 10)
+    assert "match through step 10" in str(stopped)
+    assert "not judged: Any step after 10" in str(stopped)
+    assert lockstep.diff(script, late, steps=20).first_divergence.step == 12
+    whole = lockstep.diff(script, steps=20)
+    assert (whole.verdict, whole.stopped_at_step) == ("match", None)
+    assert "not judged" not in str(whole)
 
 
 def test_a_script_whose_imports_start_threads_gets_a_new_process_for_each_run(

@@ -91,8 +91,11 @@ def _headline(result: Result) -> str:
         is_placed = result.location and result.fault_in != "update"
         place = f"the {result.fault_in}" if is_placed else where.quantity
         return f"mismatch at step {where.step}{case}, in {place}{judged}"
-    is_copied = result.verdict == "match" and result.pairing and result.pairing.copied_into
-    return result.verdict + ", from one start" * bool(is_copied) + judged
+    if result.verdict != "match":
+        return result.verdict + judged
+    extent = f" through step {result.stopped_at_step:,}" if result.stopped_at_step else ""
+    is_copied = result.pairing and result.pairing.copied_into
+    return f"match{extent}{', from one start' * bool(is_copied)}{judged}"
 
 
 def _statements(result: Result) -> list[tuple[str, str]]:
@@ -145,6 +148,8 @@ def tally(match: Result) -> str:
 
 
 def unjudged(result: Result) -> Iterator[str]:
+    if result.verdict == "match" and (last := result.stopped_at_step):
+        yield f"Any step after {last:,}, where the runs were stopped. To go further, raise --steps."
     for reason in dict.fromkeys(tensor.reason for tensor in result.tensors if tensor.reason):
         names = (tensor.name for tensor in result.tensors if tensor.reason == reason)
         yield f"{listing(names, TENSORS_SHOWN)} ({reason})."

@@ -39,6 +39,7 @@ def result_of(finding: Finding, remarks: Iterable[str], gated: Gated) -> Result:
         },
         method="pinned" if deciding.pinned else "widened" if is_widened else "free",
         gates={name: _as_it_counts(gate, finding) for name, gate in gated.gates.items()},
+        stopped_at_step=len(plain) if gated.reference.stops_early else None,
         tensor_shares=_shares(deciding),
         parameter_names=[f"‖{name}‖" for name in plain.shapes],
     )
