@@ -216,3 +216,18 @@ def test_a_pin_reaches_the_next_forward_pass(job_scripts, script):
         run = live.record(Plan(2, steering=Steering(pins)))
     _, labels = runpy.run_path(job_scripts / "job.py")["BATCHES"][1]
     assert run.losses[1] == pytest.approx((labels**2).mean())
+
+
+def test_what_an_eager_assignment_returns_is_not_kept():
+    def train():
+        import weakref
+
+        import keras
+        import tensorflow as tf
+
+        weights, count = tf.Variable([1.0, 2.0]), tf.Variable(0.0)
+        result = weakref.ref(count.assign_add(1))
+        assert result() is None
+        keras.optimizers.SGD(0.1).apply([tf.sin(weights)], [weights])
+
+    assert lockstep.diff(train).verdict == "match"

@@ -10,6 +10,8 @@ import numpy as np
 from lockstep.recording.tensors import shape_of, to_array
 from lockstep.recording.values import Use
 
+RESULT_OF_ASSIGNING = "_UnreadVariable"  # a new view of a variable, at each eager `assign`
+
 
 class Variables:
     """Every layer's weights, and the plain TensorFlow variables that an optimizer is given."""
@@ -31,7 +33,7 @@ class Variables:
     def made(self, original: Callable[..., Any], *arguments: Any, **named: Any) -> Any:
         variable = original(*arguments, **named)
         is_new = variable is not next(reversed(self._plain.values()), None)  # the calls nest
-        if is_new and variable.trainable:
+        if is_new and variable.trainable and type(variable).__name__ != RESULT_OF_ASSIGNING:
             self._plain[_unique(named.get("name") or "variable", self._plain)] = variable
         return variable
 
