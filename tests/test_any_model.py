@@ -118,6 +118,26 @@ def test_a_gradient_that_cancels_from_a_zero_start_raises_no_alarm(optimizer, id
     assert result.verdict == "match", result
 
 
+def test_rounding_that_falls_one_way_is_no_gradient(checked):
+    """As that of a bias before a batch norm, on images with flat patches."""
+
+    def train(problem, recipe, rounding):
+        p = {name: value.copy() for name, value in problem.start.items()}
+        for _ in range(6):
+            residuals = problem.features @ p["weights"] - problem.labels
+            p["weights"] -= 0.1 * problem.features.T @ residuals / len(residuals)
+            redrawn = np.random.default_rng(residuals.view("uint64")).choice([-1, 1], 4)
+            p["bias"] -= rounding * (1 + redrawn / 6)
+            yield (residuals**2).mean(), p
+
+    features = np.random.default_rng(0).normal(size=(8, 3))
+    start = {"weights": np.zeros(3), "bias": np.array([1.0, -1, 1, -1])}
+    problem = Problem(features, features.sum(axis=1), start)
+    reference, recipe = partial(train, rounding=5e-14), Recipe(0.1)
+    assert checked(partial(train, rounding=0), reference, problem, recipe).verdict == "match"
+    assert checked(partial(train, rounding=1e-10), reference, problem, recipe).verdict == "mismatch"
+
+
 def test_a_sketch_keeps_lengths_and_misses_no_element():
     noise = np.random.default_rng(0).normal(size=10_007)
     assert np.linalg.norm(sketch(noise)) == pytest.approx(np.linalg.norm(noise), rel=0.3)
