@@ -91,7 +91,6 @@ def in_torch(problem, recipe, fault=None):
 def in_jax(problem, recipe, fault=None):
     """Each row is computed alone, under `vmap`."""
     import jax
-    import optax
 
     def predict(p, x):
         h = x @ p["packed"].T
@@ -101,6 +100,13 @@ def in_jax(problem, recipe, fault=None):
     def loss_of(p, x, y):
         return ((jax.vmap(predict, (None, 0))(p, x) - y) ** 2).mean()
 
+    return trained_in_jax(loss_of, problem, recipe)
+
+
+def trained_in_jax(loss_of, problem, recipe):
+    import jax
+    import optax
+
     optimizer = optax.sgd(recipe.learning_rate)
     state = optimizer.init(p := jax.tree.map(jax.numpy.asarray, dict(problem.start)))
     for rows in recipe.batches(len(problem.labels)):
@@ -109,6 +115,20 @@ def in_jax(problem, recipe, fault=None):
         )
         updates, state = optimizer.update(gradients, state)
         yield loss, (p := optax.apply_updates(p, updates))
+
+
+def with_long_scan(problem, recipe, fault=None):
+    import jax
+
+    def loss_of(p, x, y):
+        def turn(total, share):
+            return total + share * (1.1 if fault == "scanned" else 1) * jax.numpy.sin(h), None
+
+        h = (x @ p["packed"].T).reshape(len(x), -1, WIDTH) @ p["mix"] @ p["head"]
+        h, _ = jax.lax.scan(turn, 0 * h, np.full(2000, 1 / 2000, "float32"))  # scanned
+        return ((h.mean(1) - y) ** 2).mean()
+
+    return trained_in_jax(loss_of, problem, recipe)
 
 
 @pytest.mark.parametrize(
@@ -126,6 +146,7 @@ def in_jax(problem, recipe, fault=None):
         (in_torch, "clipped", "data"),
         (in_torch, "fewer-rows", "data"),
         (in_jax, "relu", "forward pass"),
+        (with_long_scan, "scanned", "forward pass"),
     ],
 )
 def test_a_fault_is_placed_on_its_line(checked, train, fault, stage):

@@ -4,6 +4,7 @@ import inspect
 import operator
 import sys
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial, wraps
 from typing import Any
@@ -22,6 +23,7 @@ from lockstep.recording.tracing.tracer import Tracer, is_traceable
 BEND_THE_GRADIENT = "stop_gradient", "custom_vjp", "custom_jvp"
 CUSTOM = "custom_"  # in the name of a call that has a derivative of its own
 LINEN, NNX = "flax.linen", "flax.nnx"
+MOST_TURNS = 1024  # of a scan that runs in Python, where JAX compiles a slice for each turn
 
 
 def install(tracer: Tracer) -> None:
@@ -45,6 +47,7 @@ def install(tracer: Tracer) -> None:
     tracer.enter_context(jax.disable_jit())
     tracer.wrap(core.Primitive, "bind", tracing.bind)
     tracer.wrap(jax, "jit", jit)
+    tracer.wrap(jax.lax, "scan", tracing.scan)
     for name in "grad", "value_and_grad":
         tracer.wrap(jax, name, tracing.differentiate)
 
@@ -83,6 +86,7 @@ class Tracing:
     def __init__(self, tracer: Tracer) -> None:
         self._tracer, self._layers = tracer, stack.Layers(_is_layer, _path_of)
         self._differentiating = Depth()
+        self._step_of_last_gradient = 0
 
     def bind(self, original: Call, primitive: Any, /, *inputs: Any, **parameters: Any) -> Any:
         """Under `vmap`, a primitive comes here again with the whole batch, but for a custom one."""
@@ -128,6 +132,7 @@ class Tracing:
         @wraps(fun)
         def followed(*inputs: Any, **keywords: Any) -> Any:
             jax.effects_barrier()  # the step before may not have been reported yet
+            self._step_of_last_gradient = tracer.current_step()
             with self._differentiating.entered() as outermost:
                 if outermost and tracer.is_due:
                     with tracer.busy.entered():
@@ -139,6 +144,15 @@ class Tracing:
             return result
 
         return original(followed, argnums, *more, **named)
+
+    def scan(
+        self, original: Call, f: Call, init: Any, xs: Any = None, *more: Any, **named: Any
+    ) -> Any:
+        """A long one within a step is compiled, as one operation. Any other may loop over steps."""
+        is_long = any(len(own) > MOST_TURNS for own in jax.tree.leaves(xs))
+        is_within_step = self._step_of_last_gradient == self._tracer.current_step()
+        with jax.disable_jit(False) if is_long and is_within_step else nullcontext():
+            return original(f, init, xs, *more, **named)
 
     def _tapped(self, array: Any, node: Node) -> Any:
         """The same array, whose backward pass tells the tracer."""

@@ -39,7 +39,7 @@ class Tracer(Patches):
     def __init__(self, inquiry: Inquiry | None, current_step: Callable[[], int]) -> None:
         super().__init__()
         self._step = inquiry.step if inquiry and inquiry.traces else 0
-        self._current_step = current_step
+        self.current_step = current_step
         self.busy = Depth()
         """What the tracer itself computes is not traced."""
         self.update: Operation | None = None
@@ -64,11 +64,11 @@ class Tracer(Patches):
 
     @property
     def is_in_its_step(self) -> bool:
-        return self._current_step() == self._step
+        return self.current_step() == self._step
 
     @property
     def is_due(self) -> bool:
-        steps_left = self._step - self._current_step()
+        steps_left = self._step - self.current_step()
         is_time = steps_left == 0 or (steps_left == 1 and self._is_awake)
         return is_time and not (self.busy.inside or self._is_full)
 
@@ -136,7 +136,7 @@ class Tracer(Patches):
 
     def note_loss(self, framework: str, tensor: Any) -> None:
         """A backward pass is about to begin here."""
-        steps_left = self._step - self._current_step()
+        steps_left = self._step - self.current_step()
         if steps_left == 1:
             self._is_awake, self._losses, self._asides = True, [], []
             self._nodes.clear()
