@@ -228,6 +228,9 @@ def test_what_an_eager_assignment_returns_is_not_kept():
         weights, count = tf.Variable([1.0, 2.0]), tf.Variable(0.0)
         result = weakref.ref(count.assign_add(1))
         assert result() is None
-        keras.optimizers.SGD(0.1).apply([tf.sin(weights)], [weights])
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_sum(tf.sin(weights))
+        keras.optimizers.SGD(0.1).apply(tape.gradient(loss, [weights]), [weights])
 
-    assert lockstep.diff(train).verdict == "match"
+    result = lockstep.diff(train)
+    assert result.verdict == "match", str(result)
