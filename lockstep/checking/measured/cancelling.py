@@ -17,7 +17,10 @@ SHAKEN_STEPS = 16
 ONLY_ROUNDING = 1.25
 """A shake's jump over the update. It is √6 for pure rounding, and 1.25 where half is signal."""
 PARTLY_ROUNDING = 0.25
-"""Equal terms round one way, and no shake redraws that. With such a jump, no fault shows anyway."""
+"""The same where equal terms round one way, which no shake redraws.
+
+Twice such a jump is half of the update, so no fault in that update could have been seen.
+"""
 TERMS_ROUNDING = 16384
 """Units of round-off on an ordinary update: what a sum over a batch of images was seen to keep."""
 MOST_OWN_ROUNDING = 1024
@@ -46,10 +49,9 @@ def find_cancelling(measurement: Measurement) -> Cancelling:
         bits = int((2 * measurement.format.unit) ** -0.5)  # half of a number's digits
         jumps = measurement.response(bits, direction=0, steps=steps).jump.step
         jump, path, hidden = (t[:steps].sum(axis=0) for t in (jumps, net, OWN_ROUNDING * own))
-        is_shaky = (jump + hidden >= ONLY_ROUNDING * path) | (
-            jump - hidden > PARTLY_ROUNDING * path
-        )
-        possibly = is_parameter & np.isfinite(jump) & is_shaky
+        may_be_wholly = jump + hidden >= ONLY_ROUNDING * path
+        is_partly = jump - hidden > PARTLY_ROUNDING * path
+        possibly = is_parameter & np.isfinite(jump) & (may_be_wholly | is_partly)
         return possibly, possibly & (jump - hidden > ONLY_ROUNDING * path)
 
     possibly, plainly = shaken(min(steps, SHAKEN_STEPS))
